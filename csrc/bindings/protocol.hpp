@@ -1,0 +1,69 @@
+// Binds the methods that every back end has. backend/protocol.py documents them.
+#pragma once
+
+#include "bindings/arrays.hpp"
+#include "common/operations.hpp"
+
+namespace fhe {
+
+namespace py = pybind11;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+template <class Ring>
+py::class_<Ring> bind_protocol(py::module_& module) {
+  using Basis = typename Ring::Basis;
+  using Conversion = typename Ring::Conversion;
+  py::class_<Basis>(module, "Basis", py::module_local());
+  py::class_<Conversion>(module, "Conversion", py::module_local())
+      .def_property_readonly("scratch_limbs",
+                             [](const Conversion& c) { return c.plan.scratch_limbs(); });
+
+  py::class_<Ring> ring(module, "Ring", py::module_local());
+  const auto def = [&](const char* name, auto method) { ring.def(name, method, WithoutGil()); };
+  ring.def("basis", &Ring::basis).def("conversion", &Ring::conversion);
+  def("ntt", &Ring::ntt);
+  def("intt", &Ring::intt);
+  def("convert", &Ring::convert);
+  def("divide", &Ring::divide);
+  def("inner_product", &Ring::inner_product);
+  def("add", [](Ring& self, const Basis& basis, View out, View a, View b, bool subtract) {
+    self.run(&basis, Add{{out}, a, b, subtract});
+  });
+  def("scale", [](Ring& self, const Basis& basis, View out, View a,
+                  const std::vector<Word>& factor, const std::vector<Word>& offset) {
+    const std::size_t count = 2 * out.limbs;
+    require(out.limbs <= kMaxLimbs && factor.size() == count && offset.size() == count,
+            "expected two constants a limb");
+    Scale op{{out}, a, {}, {}};
+    std::memcpy(op.factor, factor.data(), count * sizeof(Word));
+    std::memcpy(op.offset, offset.data(), count * sizeof(Word));
+    self.run(&basis, op);
+  });
+  def("multiply", [](Ring& self, const Basis& basis, View out, View a, View b, View c) {
+    self.run(&basis, Multiply{{out}, a, b, c});
+  });
+  def("tensor", [](Ring& self, const Basis& basis, View out, View a, View b) {
+    self.run(&basis, Tensor{{out}, a, b});
+  });
+  def("lift", [](Ring& self, const Basis& basis, View out, Reals values) {
+    require(values.items == out.items * out.parts, "expected one row of values a polynomial");
+    self.run(&basis, Lift{out, values});
+  });
+  def("compose", [](Ring& self, const Basis& basis, Reals out, View x) {
+    require(x.limbs <= Compose::kLimbs, "too many limbs to compose");
+    Compose op{out, x, {}};
+    for (int i = 0; i < x.limbs; i++) {
+      const Modulus& q = basis.limbs.at(i).q;
+      for (int j = 0; j < i; j++) op.inverse[i][j] = q.constant(q.invert(basis.limbs[j].q.value));
+    }
+    self.run(&basis, op);
+  });
+  def("uniform", [](Ring& self, const Basis& basis, View out, Seed seed) {
+    self.run(&basis, Uniform{out, seed});
+  });
+  def("ternary", [](Ring& self, Reals out, Seed seed) { self.run(nullptr, Ternary{out, seed}); });
+  def("gaussian", [](Ring& self, Reals out, Seed seed) { self.run(nullptr, Gaussian(out, seed)); });
+  return ring;
+}
+
+}  // namespace fhe

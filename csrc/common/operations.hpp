@@ -1,0 +1,15 @@
+// The operations that need no transform, and so are written once for every back end.
+#pragma once
+
+#include <variant>
+
+#include "common/floats.hpp"
+#include "common/pointwise.hpp"
+#include "common/sampling.hpp"
+
+namespace fhe {
+
+using Operation =
+    std::variant<Add, Scale, Multiply, Tensor, Lift, Compose, Uniform, Ternary, Gaussian>;
+
+}  // namespace fhe

@@ -1,0 +1,104 @@
+// Word-by-word arithmetic on polynomials. Inputs and outputs are below q, and may coincide.
+//
+// An operation here, in floats.hpp or in sampling.hpp is a struct whose `apply` does the work of
+// V::kWidth neighbouring positions. A back end supplies the vector type and the loop.
+#pragma once
+
+#include "common/view.hpp"
+
+namespace fhe {
+
+// The share of an operation that one call to `apply` does.
+struct Site {
+  const Limb* basis;
+  int n, limb, item, index;
+
+  FHE_INLINE const Modulus& modulus() const { return basis[limb].q; }
+
+  // A part that the view lacks is zero.
+  template <class V>
+  FHE_INLINE V load(const View& view, int part) const {
+    return part < view.parts ? V::load(view.at(limb, item, part) + index) : V(0);
+  }
+  template <class V>
+  FHE_INLINE void store(const View& view, int part, const V& value) const {
+    value.store(view.at(limb, item, part) + index);
+  }
+};
+
+// How many sites an operation has. One site stands for `words` of the N positions.
+struct Extent {
+  int limbs, items, words;
+};
+
+struct OverResidues {
+  static constexpr int kGpuWidth = 4;
+  View out;
+
+  Extent extent() const { return {out.limbs, out.items, 1}; }
+};
+
+// a + b or a - b.
+struct Add : OverResidues {
+  View a, b;
+  bool subtract;
+
+  template <class V>
+  FHE_INLINE void apply(const Site& site) const {
+    const Modulus q = site.modulus();
+    for (int part = 0; part < out.parts; part++) {
+      const V x = site.load<V>(a, part), y = site.load<V>(b, part);
+      site.store(out, part, subtract ? q.sub(x, y) : q.add(x, y));
+    }
+  }
+};
+
+// a * factor, plus offset in part 0. X^(N/2) is one square root of -1 in the first half of a
+// transformed limb and the other in the second, so a constant for each half is a complex scalar.
+struct Scale : OverResidues {
+  View a;
+  Word factor[kMaxLimbs][2], offset[kMaxLimbs][2];
+
+  template <class V>
+  FHE_INLINE void apply(const Site& site) const {
+    const Modulus q = site.modulus();
+    const int half = 2 * site.index >= site.n;
+    const V times(q.mul(factor[site.limb][half], q.radix));
+    for (int part = 0; part < out.parts; part++) {
+      const V x = site.load<V>(a, part);
+      const V y = q.below_q(q.montgomery(mul_high(x, times), x * times));
+      site.store(out, part, part ? y : q.add(y, V(offset[site.limb][half])));
+    }
+  }
+};
+
+// Each part of a times the one part of b, plus c.
+struct Multiply : OverResidues {
+  View a, b, c;
+
+  template <class V>
+  FHE_INLINE void apply(const Site& site) const {
+    const Modulus q = site.modulus();
+    const V y = site.load<V>(b, 0);
+    for (int part = 0; part < out.parts; part++) {
+      site.store(out, part, q.add(q.product(site.load<V>(a, part), y), site.load<V>(c, part)));
+    }
+  }
+};
+
+// (a0 b0, a0 b1 + a1 b0, a1 b1).
+struct Tensor : OverResidues {
+  View a, b;
+
+  template <class V>
+  FHE_INLINE void apply(const Site& site) const {
+    const Modulus q = site.modulus();
+    const V a0 = site.load<V>(a, 0), a1 = site.load<V>(a, 1);
+    const V b0 = site.load<V>(b, 0), b1 = site.load<V>(b, 1);
+    site.store(out, 0, q.product(a0, b0));
+    site.store(out, 1, q.add(q.product(a0, b1), q.product(a1, b0)));
+    site.store(out, 2, q.product(a1, b1));
+  }
+};
+
+}  // namespace fhe

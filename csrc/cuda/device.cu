@@ -1,0 +1,57 @@
+#include "cuda/device.hpp"
+
+#include <cuda_runtime.h>
+
+#include <string>
+
+namespace fhe::cuda {
+namespace {
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw Error(cudaGetErrorString(status));
+}
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value;
+  check(cudaDeviceGetAttribute(&value, which, device));
+  return value;
+}
+
+__global__ void nothing() {}
+
+}  // namespace
+
+Device::Device(int index) {
+  multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index);
+  max_shared_words = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index) / 4;
+  // Overlap is safe only if the code that runs here was compiled with await_previous's wait.
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, nothing));
+  overlaps_launches_ = compiled.ptxVersion >= 90;
+}
+
+void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
+                    void* arguments) {
+  if (shared_words > max_shared_words) {
+    throw Error("a base conversion needs " + std::to_string(shared_words / 256) +
+                " KiB of shared memory, but this GPU has " + std::to_string(max_shared_words / 256) +
+                "; use parameters with a larger dnum");
+  }
+  if (4 * shared_words > 48 << 10 && !large_kernels_.count(kernel)) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               int(4 * max_shared_words)));
+    large_kernels_.insert(kernel);
+  }
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(unsigned(grid.x), grid.y, grid.z), dim3(threads),
+                                  4 * shared_words, reinterpret_cast<cudaStream_t>(stream),
+                                  &overlap, overlaps_launches_};
+  check(cudaLaunchKernelExC(&config, kernel, &arguments));
+  launches++;
+}
+
+}  // namespace fhe::cuda

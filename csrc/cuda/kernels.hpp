@@ -1,0 +1,93 @@
+// One launcher for each kernel, with the kernel's arguments.
+//
+// "Half-done" below means between the passes of a transform; see column_pass.cuh.
+#pragma once
+
+#include "common/operations.hpp"
+#include "cuda/device.hpp"
+#include "cuda/tables.hpp"
+
+namespace fhe::cuda {
+
+struct Tuning {
+  NttEngine rows, columns;
+  ProductEngine conversion;
+  int tensor_warps;
+  int wide_below;  // a conversion of fewer blocks than this, per multiprocessor, gets 16 warps
+};
+
+struct LimbList {
+  const Limb* limbs;
+  int size;
+};
+
+void launch_operation(Device&, const Limb* basis, int log_n, const Operation&);
+
+// Whole transforms, or only their column passes, with coefficients in their natural order.
+struct NttArguments {
+  Tables tables;
+  const Limb* basis;
+  View out, x;
+};
+bool fits_in_shared_memory(const Device&, int log_n);
+void launch_whole_ntt(Device&, NttEngine, bool forward, const NttArguments&);
+void launch_ntt_columns(Device&, NttEngine, bool forward, const NttArguments&);
+
+// Half-done `out`, limb i, from the values of x (times y, and over 2^32) that sources[i] names.
+struct InverseRowsArguments {
+  Tables tables;
+  LimbList sources;
+  View out, x, y;
+};
+void launch_inverse_rows(Device&, NttEngine, const InverseRowsArguments&);
+
+// Finishes, in place, the half-done limbs of x that the targets name.
+struct ForwardRowsArguments {
+  Tables tables;
+  LimbList targets;
+  View x;
+  int parts;
+};
+void launch_forward_rows(Device&, NttEngine, const ForwardRowsArguments&);
+
+// x * factor - lowered, for half-done `lowered`, with exponents multiplied by `move`.
+struct DivideRowsArguments {
+  Tables tables;
+  LimbList targets;
+  View out, x, lowered;
+  Word move;
+};
+void launch_divide_rows(Device&, NttEngine, const DivideRowsArguments&);
+
+// Half-done sources, limb i of x for source i, to half-done targets.
+struct ConvertArguments {
+  Tables tables;
+  const Job* jobs;
+  const Limb *sources, *targets;
+  const Quad* matrices;
+  View out, x;
+  bool montgomery_input;
+};
+void launch_convert_columns(Device&, const Tuning&, int jobs, int most_sources,
+                            const ConvertArguments&);
+
+// The key product of half-done `raised`, plus the unswitched parts of a, or of a times b. Without
+// `lowered` it is left half-done and over 2^32; with it, it is divided as in DivideRowsArguments.
+struct SwitchRowsArguments {
+  Tables tables;
+  LimbList limbs;
+  View out, a, b, raised, key, lowered;
+  Word move;
+  Indices digits;
+};
+void launch_switch_rows(Device&, NttEngine, const SwitchRowsArguments&);
+
+struct InnerProductArguments {
+  const Limb* basis;
+  int log_n;
+  View out, raised, own, key;
+  Indices digits, parts;
+};
+void launch_inner_product(Device&, ProductEngine, const InnerProductArguments&);
+
+}  // namespace fhe::cuda

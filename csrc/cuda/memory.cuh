@@ -1,0 +1,48 @@
+// Vector loads and stores, and the cache policy that each kind of data gets.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+
+#include "cuda/ptx.cuh"
+#include "cuda/tables.hpp"
+
+namespace fhe::cuda {
+
+template <class To, class From>
+FHE_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+enum class Cache {
+  Plain,  // shared memory, or data that will be read again
+  Once,   // data on its last use: first to leave L2
+  Table,  // never written while the context lives
+};
+
+template <Cache Policy, class T>
+FHE_DEVICE T load(const T* from) {
+  using Raw = std::conditional_t<sizeof(T) == 16, uint4,
+                                 std::conditional_t<sizeof(T) == 8, uint2, unsigned>>;
+  const Raw* raw = reinterpret_cast<const Raw*>(from);
+  if constexpr (Policy == Cache::Table) return bit_cast<T>(__ldg(raw));
+  else if constexpr (Policy == Cache::Once) return bit_cast<T>(__ldcs(raw));
+  else return bit_cast<T>(*raw);
+}
+
+template <Cache Policy = Cache::Plain>
+FHE_DEVICE Quad load_quad(const Word* from) {
+  return load<Policy>(reinterpret_cast<const Quad*>(from));
+}
+
+FHE_DEVICE void store_quad(Word* to, const Quad& quad) {
+  *reinterpret_cast<uint4*>(to) = bit_cast<uint4>(quad);
+}
+
+FHE_DEVICE int lane_index() { return threadIdx.x & 31; }
+FHE_DEVICE int warp_index() { return threadIdx.x >> 5; }
+
+}  // namespace fhe::cuda

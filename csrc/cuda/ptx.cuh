@@ -1,0 +1,58 @@
+// Everything that is an instruction rather than an algorithm. tests/emulator has a stand-in.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "common/modular.hpp"
+
+#define FHE_DEVICE __device__ __forceinline__
+
+namespace fhe::cuda {
+
+FHE_DEVICE Word* shared_memory() {
+  extern __shared__ __align__(16) Word words[];
+  return words;
+}
+
+// Lets the next kernel be scheduled, then waits for the one before. Until then a kernel may read
+// tables only, and write nothing.
+FHE_DEVICE void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Starts fetching into L2. One thread asks for the whole range.
+FHE_DEVICE void prefetch(const Word* first, int words) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(4 * words));
+#endif
+}
+
+// Both products are c += a b with a 16 x 8 and b 8 x 8, counting four bytes as one entry. Lane
+// 4g + t holds a[g][t], a[g + 8][t], a[g][t + 4], a[g + 8][t + 4]; b[t][g], b[t + 4][g]; and
+// c[g][2t], c[g][2t + 1], c[g + 8][2t], c[g + 8][2t + 1].
+FHE_DEVICE void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+FHE_DEVICE void mma(double (&c)[4], const double (&a)[4], double b0, double b1) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b0), "d"(b1));
+#else
+  FHE_UNROLL
+  for (int i = 0; i < 4; i++) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(c[i % 2 * 2]), "+d"(c[i % 2 * 2 + 1])
+        : "d"(a[i]), "d"(i < 2 ? b0 : b1));
+  }
+#endif
+}
+
+}  // namespace fhe::cuda

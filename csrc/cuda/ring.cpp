@@ -1,0 +1,113 @@
+#include "cuda/ring.hpp"
+
+#include <algorithm>
+
+namespace fhe::cuda {
+namespace {
+
+LimbList list(const Ring::Buffer<Limb>& limbs) { return {limbs.data.get(), limbs.size}; }
+
+View last_part(View view) {
+  if (view.data) view.data = view.at(0, 0, view.parts - 1);
+  return view;
+}
+
+}  // namespace
+
+template <class T>
+Ring::Buffer<T> Ring::upload(const std::vector<T>& values) const {
+  return {std::static_pointer_cast<const T>(upload_(values.data(), values.size() * sizeof(T))),
+          int(values.size())};
+}
+
+Ring::Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& roots, int index,
+           Tuning tuning, Upload uploader)
+    : RingShape(log_n, primes), device(index), tuning_(tuning), upload_(std::move(uploader)) {
+  const HostTables tables = transform_tables(*this, roots);
+  prime_tables_ = upload(tables.primes);
+  row_tables_ = upload(tables.rows);
+  tables_ = {prime_tables_.data.get(), row_tables_.data.get(), log_n, tuning.tensor_warps};
+}
+
+Ring::Basis Ring::basis(const std::vector<LimbSpec>& specs) const {
+  const std::vector<Limb> host = limbs(specs, true);
+  return {host, upload(host)};
+}
+
+Ring::Conversion Ring::conversion(const std::vector<ConversionSpec>& specs) const {
+  const ConversionPlan plan = conversion_plan(specs);
+  std::vector<Job> jobs;
+  const std::vector<Quad> matrices = conversion_matrices(plan, tuning_.conversion, jobs);
+  return {plan, upload(plan.sources), upload(plan.targets), upload(jobs), upload(matrices)};
+}
+
+void Ring::run(const Basis* basis, const Operation& operation) {
+  launch_operation(device, basis ? basis->on_device.data.get() : nullptr, log_n, operation);
+}
+
+void Ring::ntt(const Basis& basis, View out, View x) {
+  const NttArguments args{tables_, basis.on_device.data.get(), out, x};
+  if (fits_in_shared_memory(device, log_n)) return launch_whole_ntt(device, tuning_.columns, true, args);
+  launch_ntt_columns(device, tuning_.columns, true, args);
+  launch_forward_rows(device, tuning_.rows, {tables_, list(basis.on_device), out, out.parts});
+}
+
+void Ring::intt(const Basis& basis, View out, View x, View space) {
+  NttArguments args{tables_, basis.on_device.data.get(), out, x};
+  if (fits_in_shared_memory(device, log_n)) return launch_whole_ntt(device, tuning_.columns, false, args);
+  Scratch scratch(space, n);
+  args.x = inverse_rows(basis.on_device, x, {}, out.items, out.parts, scratch);
+  launch_ntt_columns(device, tuning_.columns, false, args);
+}
+
+View Ring::inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts,
+                        Scratch& scratch) {
+  const View out = scratch.take(sources.size, items, parts);
+  launch_inverse_rows(device, tuning_.rows, {tables_, list(sources), out, x, y});
+  return out;
+}
+
+void Ring::convert_columns(const Conversion& c, View out, View x, bool montgomery_input) {
+  int most_sources = 0;
+  for (const Job& job : c.plan.jobs) most_sources = std::max(most_sources, job.sources);
+  launch_convert_columns(device, tuning_, c.jobs.size, most_sources,
+                         {tables_, c.jobs.data.get(), c.sources.data.get(), c.targets.data.get(),
+                          c.matrices.data.get(), out, x, montgomery_input});
+}
+
+void Ring::convert(const Conversion& c, View out, View x, int parts, View space) {
+  Scratch scratch(space, n);
+  convert_columns(c, out, inverse_rows(c.sources, x, {}, out.items, parts, scratch), false);
+  launch_forward_rows(device, tuning_.rows, {tables_, list(c.targets), out, parts});
+}
+
+void Ring::divide(const Conversion& c, View out, View x, Word move, View space) {
+  Scratch scratch(space, n);
+  const View lowered = scratch.take(out.limbs, out.items, out.parts);
+  convert_columns(c, lowered, inverse_rows(c.sources, x, {}, out.items, out.parts, scratch), false);
+  launch_divide_rows(device, tuning_.rows, {tables_, list(c.targets), out, x, lowered, move});
+}
+
+void Ring::inner_product(const Basis& basis, View out, View raised, View own, View key,
+                         const Indices& digits, const Indices& parts, bool on_tensor_cores) {
+  launch_inner_product(device, on_tensor_cores ? ProductEngine::Fp64 : ProductEngine::Cuda,
+                       {basis.on_device.data.get(), log_n, out, raised, own, key, digits, parts});
+}
+
+void Ring::switch_key(const Conversion& up, const Conversion& down, View out, View a, View b,
+                      View key, const Indices& digits, Word move, View space) {
+  const Job& digit = up.plan.jobs.at(0);
+  Scratch scratch(space, n);
+  const View raised = scratch.take(digit.sources + digit.targets, out.items, digits.size);
+  const View removed = scratch.take(down.sources.size, out.items, 2);
+  const View lowered = scratch.take(out.limbs, out.items, 2);
+  const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
+  convert_columns(up, raised, switched, b.data);
+  launch_switch_rows(device, tuning_.rows,
+                     {tables_, list(down.sources), removed, a, b, raised, key, {}, 1, digits});
+  convert_columns(down, lowered, removed, true);
+  launch_switch_rows(device, tuning_.rows,
+                     {tables_, list(down.targets), out, a, b, raised, key, lowered, move, digits});
+}
+
+}  // namespace fhe::cuda

@@ -1,0 +1,63 @@
+// The kernel protocol on a GPU. backend/protocol.py says what each method computes.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cuda/kernels.hpp"
+
+namespace fhe::cuda {
+
+// Copies bytes into device memory, which lives as long as the pointer.
+using Upload = std::function<std::shared_ptr<const void>(const void*, std::size_t)>;
+
+class Ring : public RingShape {
+ public:
+  template <class T>
+  struct Buffer {
+    std::shared_ptr<const T> data;
+    int size;
+  };
+  struct Basis {
+    std::vector<Limb> limbs;
+    Buffer<Limb> on_device;
+  };
+  struct Conversion {
+    ConversionPlan plan;
+    Buffer<Limb> sources, targets;
+    Buffer<Job> jobs;
+    Buffer<Quad> matrices;
+  };
+
+  Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& roots, int device,
+       Tuning tuning, Upload upload);
+
+  Basis basis(const std::vector<LimbSpec>& specs) const;
+  Conversion conversion(const std::vector<ConversionSpec>& specs) const;
+
+  void run(const Basis* basis, const Operation& operation);
+  void ntt(const Basis& basis, View out, View x);
+  void intt(const Basis& basis, View out, View x, View scratch);
+  void convert(const Conversion& conversion, View out, View x, int parts, View scratch);
+  void divide(const Conversion& conversion, View out, View x, Word move, View scratch);
+  void inner_product(const Basis& basis, View out, View raised, View own, View key,
+                     const Indices& digits, const Indices& parts, bool on_tensor_cores);
+  void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
+                  const Indices& digits, Word move, View scratch);
+
+  Device device;
+
+ private:
+  template <class T>
+  Buffer<T> upload(const std::vector<T>& values) const;
+  View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts, Scratch& scratch);
+  void convert_columns(const Conversion& conversion, View out, View x, bool montgomery_input);
+
+  Tuning tuning_;
+  Upload upload_;
+  Buffer<PrimeTables> prime_tables_;
+  Buffer<RowTables> row_tables_;
+  Tables tables_;
+};
+
+}  // namespace fhe::cuda

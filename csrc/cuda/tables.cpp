@@ -1,0 +1,156 @@
+#include "cuda/tables.hpp"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "common/roots.hpp"
+
+namespace fhe::cuda {
+namespace {
+
+void set(Constant& twiddle, Word w, const Modulus& q) { twiddle = q.constant(w); }
+[[maybe_unused]] void set(MontgomeryTwiddle& twiddle, Word w, const Modulus& q) {
+  twiddle.value = q.mul(w, q.radix);
+}
+
+// What a tensor-core engine stores for a constant; see units.cuh.
+Word plane_of(ProductEngine engine, Word constant, int plane, const Modulus& q) {
+  if (engine == ProductEngine::Fp64) return q.mul(constant, q.radix) >> 15 * plane & 0x7fff;
+  Word bytes = 0;
+  for (int k = 0; k < 4; k++) {
+    bytes |= Word((Wide(constant) << 16) % q.value >> 8 * plane & 0xff) << 8 * k;
+    constant = Word((Wide(constant) << 8) % q.value);
+  }
+  return bytes;
+}
+
+class TableBuilder {
+ public:
+  TableBuilder(int log_n, const Modulus& q, Word root, bool forward)
+      : log_n_(log_n), rows_(1 << (log_n - kLogRow)), q_(q), forward_(forward),
+        roots_(log_n, q, root, forward) {}
+
+  PrimeTables prime() const {
+    PrimeTables t{};
+    const bool tall = rows_ > 256;
+    const int depth = std::min(log_n_ - kLogRow - 4, 4);
+    fill(t.column_first, true, depth, [&](int half) { return tall ? 2 + half : 1; });
+    fill(t.column_second, false, 4, [&](int i) { return rows_ / 16 + i % (rows_ / 16); });
+    fill(t.row_second, false, 4, [](int i) { return i; });
+    set(t.top.at[0], roots_.twiddle(1), q_);
+    fill(t.column_first_matrix, true, depth);
+    fill(t.row_first_matrix, true, 4);
+    fill(t.second_matrix, false, 4);
+    return t;
+  }
+
+  RowTables rows(int tile) const {
+    RowTables t;
+    const int first = rows_ + 4 * tile;
+    fill(t.first, true, 4, [&](int row) { return first + row; });
+    for (int vector = 0; vector < 64; vector++) {
+      const int node = first + vector % 4;
+      const Word twist = roots_.row_twist(node, vector / 4);
+      set(t.twist[vector].at[0], twist, q_);
+      set(t.twist[vector].at[1], q_.product(twist, roots_.twiddle(node)), q_);
+    }
+    return t;
+  }
+
+ private:
+  template <int Vectors, class Node>
+  void fill(StageTwiddles<Vectors>& t, bool strided, int depth, Node node_of) const {
+    for (int vector = 0; vector < Vectors; vector++) {
+      const int node = node_of(vector);
+      const Word theta = roots_.exponent((node << depth) / 2);
+      for (int i = 0; i < 16; i++) {
+        const int element = tensor_element(strided, i / 4, i % 4) % (1 << depth);
+        set(t.layered[i / 2][vector].at[i % 2], roots_.stage_twiddle(node, i, depth), q_);
+        set(t.powers[i / 2][vector].at[i % 2], roots_.power(theta * element), q_);
+      }
+    }
+  }
+
+  // Cyclic transforms of 2^depth points, side by side, with bit-reversed results.
+  Word matrix_entry(int input, int output, int depth) const {
+    if (input >> depth != output >> depth) return 0;
+    const int coefficient = forward_ ? input : output, point = forward_ ? output : input;
+    return roots_.power(coefficient * reverse_bits(point, depth) << (log_n_ + 1 - depth));
+  }
+
+  void fill(StageMatrix& m, bool strided, int depth) const {
+    for (int half = 0; half < 2; half++) {
+      for (int lane = 0; lane < 32; lane++) {
+        const int output = tensor_element(strided, lane / 8, 2 * half + lane / 4 % 2);
+        for (int e = 0; e < 4; e++) {
+          const Word entry = matrix_entry(tensor_element(strided, lane % 4, e), output, depth);
+          for (int p = 0; p < 4; p++) m.int8[half][p][lane].at[e] = plane_of(ProductEngine::Int8, entry, p, q_);
+          for (int p = 0; p < 2; p++) m.fp64[half][p][lane].at[e] = plane_of(ProductEngine::Fp64, entry, p, q_);
+        }
+      }
+    }
+  }
+
+  int log_n_, rows_;
+  Modulus q_;
+  bool forward_;
+  Roots roots_;
+};
+
+// The group of targets from `first`, with zeros beyond the job's edges.
+void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job& job, int first,
+                  ProductEngine engine) {
+  const int terms = job.sources + 1;
+  const auto entry = [&](int row, int term, int plane) -> Word {
+    const int target = first + row;
+    if (target >= job.targets || term >= terms) return 0;
+    const Modulus& q = plan.targets[job.first_target + target].q;
+    const Word constant = plan.matrix[job.first_entry + target * terms + term];
+    return engine == ProductEngine::Cuda ? q.mul(constant, q.radix) : plane_of(engine, constant, plane, q);
+  };
+  if (engine == ProductEngine::Cuda) {
+    for (int term = 0; term < terms; term++) {
+      for (int row = 0; row < kGroup; row += 4) {
+        out.push_back({entry(row, term, 0), entry(row + 1, term, 0), entry(row + 2, term, 0),
+                       entry(row + 3, term, 0)});
+      }
+    }
+    return;
+  }
+  for (int step = 0; step < terms; step += 8) {
+    for (int plane = 0; plane < (engine == ProductEngine::Int8 ? 4 : 2); plane += 2) {
+      for (int lane = 0; lane < 32; lane++) {
+        const int row = lane / 4, term = step + lane % 4;
+        out.push_back({entry(row, term, plane), entry(row, term, plane + 1),
+                       entry(row, term + 4, plane), entry(row, term + 4, plane + 1)});
+      }
+    }
+  }
+}
+
+}  // namespace
+
+HostTables transform_tables(const RingShape& ring, const std::vector<Word>& roots) {
+  HostTables tables;
+  for (std::size_t i = 0; i < ring.moduli.size(); i++) {
+    for (bool forward : {true, false}) {
+      const TableBuilder builder(ring.log_n, ring.moduli[i], roots.at(i), forward);
+      tables.primes.push_back(builder.prime());
+      for (int tile = 0; tile < ring.n / kRowTile; tile++) tables.rows.push_back(builder.rows(tile));
+    }
+  }
+  return tables;
+}
+
+std::vector<Quad> conversion_matrices(const ConversionPlan& plan, ProductEngine engine,
+                                      std::vector<Job>& jobs) {
+  std::vector<Quad> quads;
+  for (const Job& job : plan.jobs) {
+    jobs.push_back(job);
+    jobs.back().first_entry = int(quads.size());
+    for (int first = 0; first < job.targets; first += kGroup) append_group(quads, plan, job, first, engine);
+  }
+  return quads;
+}
+
+}  // namespace fhe::cuda

@@ -1,0 +1,93 @@
+// The constant tables that kernels read, in the order in which their threads read them.
+//
+// A limb is a matrix of N / 256 rows and 256 columns. A forward transform is a column pass, then a
+// row pass, and each pass is two radix-16 stages. A stage takes a warp's 32 vectors of 16 words.
+#pragma once
+
+#include <vector>
+
+#include "common/plans.hpp"
+
+namespace fhe::cuda {
+
+enum class NttEngine { Butterfly, Int8, Fp64, Fused };
+enum class ProductEngine { Cuda, Int8, Fp64 };
+
+struct alignas(16) Quad {
+  Word at[4];
+};
+
+// w * 2^32: half the bytes of a Shoup pair, but a wider multiplication.
+struct MontgomeryTwiddle {
+  Word value;
+};
+
+FHE_INLINE Word mul_twiddle(Word x, MontgomeryTwiddle w, const Modulus& q) {
+  return q.montgomery(Wide(x) * w.value);
+}
+
+#ifdef FHE_MONTGOMERY_TWIDDLES
+using Twiddle = MontgomeryTwiddle;
+#else
+using Twiddle = Constant;
+#endif
+
+struct alignas(2 * sizeof(Twiddle)) Pair {
+  Twiddle at[2];
+};
+
+// Sixteen twiddles for each of `Vectors` vectors. Butterflies use those of four layers. Tensor
+// cores multiply element e by theta^e, after which the stage is the same matrix for every vector.
+template <int Vectors>
+struct StageTwiddles {
+  Pair layered[8][Vectors], powers[8][Vectors];
+};
+
+// Tensor lane 4g + t holds these four elements of its vectors.
+FHE_INLINE int tensor_element(bool strided, int t, int e) { return strided ? t + 4 * e : 4 * t + e; }
+
+// A 16 x 16 matrix as fragments: [half of the outputs][plane][lane].
+struct StageMatrix {
+  Quad int8[2][4][32], fp64[2][2][32];
+};
+
+// One prime in one direction.
+struct PrimeTables {
+  StageTwiddles<2> column_first;
+  StageTwiddles<32> column_second;
+  StageTwiddles<16> row_second;
+  Pair top;  // the ninth layer of a column of 512
+  StageMatrix column_first_matrix, row_first_matrix, second_matrix;
+};
+
+constexpr int kLogRowTile = 10, kRowTile = 1 << kLogRowTile;           // four rows
+constexpr int kLogColumnTile = 9, kColumnTile = 1 << kLogColumnTile;  // one or more columns
+
+// Four rows of one prime in one direction.
+struct RowTables {
+  StageTwiddles<4> first;
+  Pair twist[64];  // the row twist, alone and times the first layer's twiddle
+};
+
+struct Tables {
+  const PrimeTables* primes;
+  const RowTables* rows;
+  int log_n;
+  int tensor_warps;  // of every eight, in the fused engine
+};
+
+// Both have an entry for each prime's forward direction, then for its inverse.
+struct HostTables {
+  std::vector<PrimeTables> primes;
+  std::vector<RowTables> rows;
+};
+
+HostTables transform_tables(const RingShape& ring, const std::vector<Word>& roots);
+
+constexpr int kGroup = 8;  // targets of a base conversion that are computed together
+
+// The matrices of a plan as `engine` reads them, and jobs whose first_entry counts quads of those.
+std::vector<Quad> conversion_matrices(const ConversionPlan& plan, ProductEngine engine,
+                                      std::vector<Job>& jobs);
+
+}  // namespace fhe::cuda

@@ -1,0 +1,101 @@
+"""What the layers above need of a device besides its kernels."""
+
+import sys
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from ..errors import DeviceError
+from ..params.primes import Primes, root_of_unity
+from .protocol import Array, Kernels
+
+
+class Backend:
+    """Memory and kernels on one device; as it stands, on the host.
+
+    Work on a back end's arrays happens inside ``with backend:``, which may be nested.
+    """
+
+    name: str
+    xp: Any = np
+    kernels: Kernels
+    scratch_bytes: int  # an operation that would need more splits its batch
+    fuses = False
+
+    def __init__(self, log_n: int, primes: Primes) -> None:
+        self.n = 1 << log_n
+        self.primes = primes
+        self.roots = [root_of_unity(q, 2 * self.n) for q in primes]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        pass
+
+    def following_torch(self, follow: bool) -> AbstractContextManager[None]:
+        """Like the back end itself, but if ``follow``, on PyTorch's current stream."""
+        return self
+
+    def allocate(self, shape: tuple[int, ...], dtype: type) -> Array:
+        # Starting on a cache line keeps vector loads from straddling two.
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        raw = np.empty(size + 64, np.uint8)
+        start = -raw.ctypes.data % 64
+        return raw[start : start + size].view(dtype).reshape(shape)
+
+    def words(self, limbs: int, items: int, parts: int) -> Array:
+        return self.allocate((limbs, items, parts, self.n), np.uint32)
+
+    def reals(self, items: int) -> Array:
+        return self.allocate((items, self.n), np.float64)
+
+    def keep(self, array: Array) -> Array:
+        """A dense copy in this back end's own memory."""
+        copy = self.allocate(array.shape, array.dtype.type)
+        copy[...] = self.xp.asarray(array)
+        return copy
+
+    def dense(self, array: Array) -> Array:
+        """A user's array, copied only if kernels cannot read it where it is."""
+        return np.require(array, requirements="CAE")
+
+    def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
+        """Whether a key product of this shape should run on FP64 tensor cores."""
+        return False
+
+    def adopt(self, values: object) -> object:
+        """A CuPy array or PyTorch tensor as an array that ``xp`` can take; anything else as is."""
+        if is_instance(values, "torch", "Tensor"):
+            return plain_tensor(values).numpy(force=True)
+        if is_instance(values, "cupy", "ndarray"):
+            return sys.modules["cupy"].asnumpy(values)
+        return values
+
+    def export(self, array: Array, like: str) -> Array:
+        if like == "numpy":
+            return array
+        library = import_optional(like)
+        return library.asarray(array)
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the program does not use."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def plain_tensor(tensor: Any) -> Any:
+    """Without autograd, lazy flags, or a narrow float type that other libraries lack."""
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
+def import_optional(name: str) -> Any:
+    try:
+        return __import__(name)
+    except ImportError as error:
+        extra = "cuda" if name == "cupy" else name
+        raise DeviceError(
+            f"{name} cannot be imported ({error}). Install fhe_gpu with its [{extra}] extra."
+        ) from error

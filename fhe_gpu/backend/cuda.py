@@ -1,0 +1,172 @@
+"""The CUDA kernels, with CuPy for memory and streams."""
+
+import importlib
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DeviceError
+from ..params import Primes
+from .base import Backend, import_optional, is_instance, plain_tensor
+from .protocol import Array
+from .tuning import Tuning, fragment_fill
+
+
+class Card(NamedTuple):
+    index: int
+    name: str
+    memory: int
+
+
+def find_card(index: int | None) -> Card:
+    """The card of that index, or CuPy's current one.
+
+    Raises:
+        DeviceError: with what is missing.
+    """
+    _extension()
+    cupy = import_optional("cupy")
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        index = cupy.cuda.runtime.getDevice() if index is None else index
+        if index >= count:
+            raise DeviceError(f"there is no cuda:{index}; this machine has {count} GPU(s).")
+        card = cupy.cuda.runtime.getDeviceProperties(index)
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CUDA cannot start ({error}). It needs an NVIDIA GPU and driver 580 or newer."
+        ) from error
+    name = card["name"].decode()
+    if card["major"] < 8:
+        raise DeviceError(
+            f"{name} has compute capability {card['major']}.{card['minor']}, but the kernels need "
+            '8.0 (Ampere) or newer. Use device="cpu".'
+        )
+    return Card(index, name, card["totalGlobalMem"])
+
+
+def _extension() -> Any:
+    try:
+        return importlib.import_module("fhe_gpu_kernels.cuda")
+    except ImportError as error:
+        raise DeviceError(
+            f"this installation has no CUDA kernels ({error}). Reinstall on Linux, with either "
+            "network access or nvcc on PATH."
+        ) from error
+
+
+class _ForeignStream(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+class CudaBackend(Backend):
+    """Runs on the caller's current stream.
+
+    When that stream changes, the new one first waits for the old. With a pool of its own, that
+    makes every array of a context safe to use, and to drop, on any stream and thread.
+    """
+
+    def __init__(self, log_n: int, primes: Primes, card: Card, tuning: Tuning) -> None:
+        super().__init__(log_n, primes)
+        self.xp = cupy = import_optional("cupy")
+        self.name = f"cuda:{card.index}"
+        self.scratch_bytes = card.memory // 4
+        self.fuses = tuning.fp64_fill > 0
+        self._fp64_fill = tuning.fp64_fill
+        self._index = card.index
+        self._pool = cupy.cuda.MemoryPool()
+        self._lock = threading.RLock()
+        self._outer_devices: list[int] = []
+        self._stream = cupy.cuda.Stream.null
+        extension = _extension()
+        self._failure = extension.Error
+        try:
+            with cupy.cuda.Device(card.index):
+                upload = partial(_upload, cupy, self._pool)
+                self._ring = extension.Ring(
+                    log_n, primes, self.roots, card.index, tuning.for_kernels(), upload
+                )
+                cupy.fft.fft(cupy.zeros(2, complex))  # the encoder needs cuFFT and NVRTC
+        except (RuntimeError, ImportError, OSError, extension.Error) as error:
+            raise DeviceError(
+                f"{card.name} cannot be used ({error}). Check the driver, and install fhe_gpu "
+                "with its [cuda] extra."
+            ) from error
+        self.kernels = self._ring
+
+    def __enter__(self) -> None:
+        cuda = self.xp.cuda
+        self._lock.acquire()
+        try:
+            outer = cuda.runtime.getDevice()
+            if outer != self._index:
+                cuda.runtime.setDevice(self._index)
+            stream = cuda.get_current_stream(self._index)
+            if stream.ptr != self._stream.ptr:
+                stream.wait_event(self._stream.record())
+                self._ring.use_stream(stream.ptr)
+                self._stream = stream
+            self._outer_devices.append(outer)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if (outer := self._outer_devices.pop()) != self._index:
+                self.xp.cuda.runtime.setDevice(outer)
+        finally:
+            self._lock.release()
+        if isinstance(error, self._failure):
+            raise DeviceError(f"{self.name} failed: {error}") from error
+
+    @contextmanager
+    def following_torch(self, follow: bool) -> Iterator[None]:
+        cuda, torch = self.xp.cuda, sys.modules.get("torch")
+        with cuda.Device(self._index):
+            stream = nullcontext()
+            if follow and torch and torch.cuda.is_initialized():
+                handle = torch.cuda.current_stream(self._index).cuda_stream
+                stream = cuda.Stream.from_external(_ForeignStream(handle)) if handle else cuda.Stream.null
+            with stream, self:
+                yield
+
+    def allocate(self, shape: tuple[int, ...], dtype: type) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        return self.xp.ndarray(shape, dtype, self._pool.malloc(size))
+
+    def dense(self, array: Array) -> Array:
+        readable = array.flags.c_contiguous and array.data.ptr % 16 == 0
+        return array if readable and array.device.id == self._index else self.keep(array)
+
+    def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
+        return fragment_fill(items, digits, parts) >= self._fp64_fill
+
+    def adopt(self, values: Any) -> object:
+        if is_instance(values, "torch", "Tensor") and values.is_cuda:
+            return self.xp.from_dlpack(plain_tensor(values).to(self.name))
+        if isinstance(values, self.xp.ndarray):
+            return self.xp.asarray(values)
+        return super().adopt(values)
+
+    def export(self, array: Array, like: str) -> Array:
+        if like == "torch":
+            return import_optional("torch").from_dlpack(array)
+        return array.get() if like == "numpy" else array
+
+
+def _upload(cupy: Any, pool: Any, data: memoryview) -> Array:
+    array = cupy.ndarray(len(data), np.uint8, pool.malloc(len(data)))
+    array.set(np.frombuffer(data, np.uint8))
+    # Kernels read their tables before they wait for earlier work.
+    cupy.cuda.get_current_stream().synchronize()
+    return array

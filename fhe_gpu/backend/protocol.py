@@ -1,0 +1,122 @@
+"""What a compiled back end computes.
+
+Polynomials are uint32 arrays of shape (limbs, items, parts, N), transformed and reduced unless a
+method says otherwise. An input of one item broadcasts. Reals are float64 arrays of shape
+(items, N). Results go to ``out``, and scratch space is an array of any (limbs, items, parts).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+Array: TypeAlias = Any  # NumPy or CuPy, as the back end has it
+Basis: TypeAlias = object
+
+
+class Limb(NamedTuple):
+    """One limb's share of an operation."""
+
+    prime: int  # its index in the ring
+    limb: int  # where a source is read or a target is written ...
+    part: int = 0  # ... counting parts from here
+    factor: int = 1  # multiplies a source, or the limb that a division subtracts from
+    origin: int = -1  # that limb's index in the dividend, or -1 if the dividend lacks the prime
+    owner: int = -1  # the digit that holds this prime
+    key_limb: int = 0  # the prime's index in a key
+
+
+class ConversionSpec(NamedTuple):
+    """Each target is a row of ``matrix`` times (y_1, ..., y_k, v).
+
+    y_i is the coefficient of source i times its factor, below q_i, and v is sum(y_i / q_i),
+    rounded.
+    """
+
+    sources: list[Limb]
+    targets: list[Limb]
+    matrix: list[int]
+
+
+class Conversion(Protocol):
+    @property
+    def scratch_limbs(self) -> int:
+        """For each polynomial that is converted."""
+
+
+class Kernels(Protocol):
+    def basis(self, limbs: Sequence[Limb]) -> Basis: ...
+
+    def conversion(self, specs: Sequence[ConversionSpec]) -> Conversion:
+        """Conversions that run together."""
+
+    def ntt(self, basis: Basis, out: Array, x: Array) -> None:
+        """From coefficients, which may be any words. ``out`` cannot be ``x``."""
+
+    def intt(self, basis: Basis, out: Array, x: Array, scratch: Array) -> None:
+        """To coefficients, from any words. Needs scratch space the size of ``x``."""
+
+    def add(self, basis: Basis, out: Array, a: Array, b: Array, subtract: bool) -> None:
+        """Here and below, parts that an operand lacks are zero, and None has no parts."""
+
+    def scale(
+        self, basis: Basis, out: Array, a: Array, factor: list[int], offset: list[int]
+    ) -> None:
+        """a * factor, plus offset in part 0, with a constant for each half of each limb."""
+
+    def multiply(self, basis: Basis, out: Array, a: Array, b: Array, c: Array) -> None:
+        """Each part of a times the one part of b, plus c."""
+
+    def tensor(self, basis: Basis, out: Array, a: Array, b: Array) -> None:
+        """(a0 b0, a0 b1 + a1 b0, a1 b1)."""
+
+    def lift(self, basis: Basis, out: Array, values: Array) -> None:
+        """The residues, not transformed, of rounded reals below 2^192."""
+
+    def compose(self, basis: Basis, out: Array, x: Array) -> None:
+        """The centred reals that up to 12 limbs of coefficients stand for."""
+
+    def uniform(self, basis: Basis, out: Array, seed: bytes) -> None: ...
+
+    def ternary(self, out: Array, seed: bytes) -> None: ...
+
+    def gaussian(self, out: Array, seed: bytes) -> None: ...
+
+    def convert(self, plan: Conversion, out: Array, x: Array, parts: int, scratch: Array) -> None:
+        """Converts ``parts`` consecutive parts. Limbs of ``out`` that are no target are left."""
+
+    def divide(self, plan: Conversion, out: Array, x: Array, move: int, scratch: Array) -> None:
+        """x * factor minus the conversion of x, then the automorphism X -> X^(1 / move).
+
+        Needs scratch space for the conversion and for ``out``.
+        """
+
+    def inner_product(
+        self,
+        basis: Basis,
+        out: Array,
+        raised: Array,
+        own: Array,
+        key: Array,
+        digits: bytes,
+        parts: bytes,
+        on_tensor_cores: bool,
+    ) -> None:
+        """Part p is the sum over d of raised[:, :, d] * key[:, digits[d], parts[p]].
+
+        A limb reads its owner's digit from ``own``.
+        """
+
+    def switch_key(
+        self,
+        up: Conversion,
+        down: Conversion,
+        out: Array,
+        a: Array,
+        b: Array,
+        key: Array,
+        digits: bytes,
+        move: int,
+        scratch: Array,
+    ) -> None:
+        """``tensor`` unless b is None, then ``convert`` of the last part, ``inner_product``,
+        ``add`` of the other parts and ``divide``, in five kernels. Only where ``Backend.fuses``.
+        """

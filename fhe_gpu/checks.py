@@ -1,0 +1,16 @@
+"""Checks of arguments that every layer shares."""
+
+import numbers
+from collections.abc import Collection
+
+
+def integer(name: str, value: object) -> int:
+    """Return ``value`` as an int, refusing floats and bools."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    return int(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,0 +1,176 @@
+"""The entry point: tables and public keys on one device."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
+
+from ..backend import Engines, open_backend
+from ..checks import integer, one_of
+from ..errors import FHEError, KeyMismatchError
+from ..params import Parameters
+from ..rns import Hybrid, Klss, KlssShape, Ring
+from .ciphertext import Ciphertext
+from .evaluator import Evaluator
+from .keys import KeyMaker
+from .plaintext import Plaintext, as_plaintext
+from .secret import SecretKey
+
+
+@runtime_checkable
+class Circuit(Protocol):
+    """Anything that declares the keys it needs."""
+
+    @property
+    def rotation_steps(self) -> Iterable[int]: ...
+
+
+class Context:
+    """Tables and public keys for one set of parameters. It never holds the secret.
+
+    Args:
+        device: ``"cpu"``, ``"cuda"`` or ``"cuda:1"``. ``"auto"`` takes a GPU if there is one, and
+            warns if it sees one that it cannot use.
+        ntt: ``"butterfly"``, ``"int8"``, ``"fp64"`` or ``"fused"``.
+        bconv: ``"cuda"``, ``"int8"`` or ``"fp64"``.
+        inner_product: ``"cuda"`` or ``"fp64"``.
+        keyswitch: ``"hybrid"`` or ``"klss"``.
+        klss_block: the primes in each block of a KLSS key.
+
+    All engines give the same words, and ``"auto"`` takes the fastest measured. ``ntt``, ``bconv``
+    and ``inner_product`` choose between GPU kernels, so they change nothing on the CPU.
+
+    Raises:
+        DeviceError: the named device cannot be used; the message says what is missing.
+        ParameterError: KLSS cannot serve these parameters.
+    """
+
+    def __init__(
+        self,
+        params: Parameters,
+        device: str = "auto",
+        *,
+        ntt: str = "auto",
+        bconv: str = "auto",
+        inner_product: str = "auto",
+        keyswitch: str = "auto",
+        klss_block: int | None = None,
+    ) -> None:
+        if not isinstance(params, Parameters):
+            raise TypeError(f"params must be Parameters, such as fhe.Parameters(depth=4), not {type(params).__name__}")
+        engines = Engines(ntt, bconv, inner_product)
+        one_of("keyswitch", keyswitch, ("auto", "hybrid", "klss"))
+        if klss_block is not None:
+            klss_block = integer("klss_block", klss_block)
+            if keyswitch != "klss":
+                raise ValueError('klss_block needs keyswitch="klss"')
+        klss = KlssShape.of(params, klss_block) if keyswitch == "klss" else None
+        primes = params._key_primes + (klss.auxiliary if klss else ())
+        ring = Ring(open_backend(device, params.log_n, primes, engines))
+        self._evaluator = Evaluator(Klss(ring, params, klss) if klss else Hybrid(ring, params))
+        self._making_keys = threading.Lock()
+
+    @property
+    def params(self) -> Parameters:
+        return self._evaluator.params
+
+    @property
+    def slots(self) -> int:
+        """The most values that one ciphertext holds."""
+        return self.params.slots
+
+    @property
+    def device(self) -> str:
+        """``"cpu"``, or ``"cuda:"`` and an index."""
+        return self._evaluator.backend.name
+
+    def keygen(self, *circuits: Circuit, rotations: Iterable[int] | None = None) -> SecretKey:
+        """Make a secret, which is returned and not kept, and its public keys.
+
+        Those are the keys to encrypt, multiply and conjugate, and to rotate by ``rotations`` and
+        by the circuits' ``rotation_steps``. Given neither, it makes the keys for plus and minus
+        every power of two, from which any step is composed.
+
+        Raises:
+            FHEError: the context already has keys.
+        """
+        if rotations is None and not circuits:
+            rotations = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
+        steps = self._steps(circuits, () if rotations is None else rotations)
+        evaluator = self._evaluator
+        with self._making_keys, evaluator.backend:
+            if evaluator.key_set is not None:
+                raise FHEError(
+                    "this context already has keys. For more keys, call ctx.add_keys(secret, ...); "
+                    "for another secret, make another Context."
+                )
+            coefficients = evaluator.ring.ternary(1)
+            evaluator.key_set = KeyMaker(evaluator.ring, self.params, coefficients).key_set(steps)
+        return SecretKey(evaluator, coefficients)
+
+    def add_keys(self, secret: SecretKey, *circuits: Circuit, rotations: Iterable[int] = ()) -> None:
+        """Make the rotation keys that are still missing for these circuits and steps.
+
+        Raises:
+            KeyMismatchError: ``secret`` is not the one that this context's ``keygen`` returned.
+        """
+        evaluator = self._evaluator
+        if not isinstance(secret, SecretKey):
+            raise TypeError(f"secret must be what keygen returned, not {type(secret).__name__}")
+        if secret._evaluator is not evaluator:
+            raise KeyMismatchError(
+                "the secret belongs to another key set. Pass the one that this context's keygen "
+                "returned."
+            )
+        steps = self._steps(circuits, rotations)
+        with self._making_keys, evaluator.backend:
+            keys = evaluator.keys
+            maker = KeyMaker(evaluator.ring, self.params, secret._coefficients)
+            added = maker.rotations(steps - keys.rotations.keys())
+            evaluator.key_set = replace(keys, rotations=keys.rotations | added)
+
+    def encode(self, values: object, *, slots: int | None = None, level: int | None = None) -> Plaintext:
+        """Encode values once, as ``encrypt`` would, for use with many ciphertexts.
+
+        The plaintext serves every level; ``level`` prepares it for one now and not on first use.
+        """
+        level = None if level is None else self.params._level(level)
+        plaintext = as_plaintext(self._evaluator, values, slots)
+        if level is not None:
+            plaintext._message(level)
+        return plaintext
+
+    def encrypt(self, values: object, *, slots: int | None = None, level: int | None = None) -> Ciphertext:
+        """Encrypt a vector of shape (n,), or a batch of shape (batch, n), under the public key.
+
+        Args:
+            values: real or complex numbers in a list, a NumPy or CuPy array, a PyTorch tensor or a
+                plaintext. n is at most ``ctx.slots``.
+            slots: a power of two; each vector is padded with zeros to this length, and keeps it.
+            level: the multiplications that it can take; by default, the parameters' depth.
+
+        Raises:
+            MissingKeyError: ``keygen`` has not been called.
+            ValueError: a value is not finite or is beyond ``params.max_value(level)``.
+        """
+        evaluator = self._evaluator
+        level = self.params.depth if level is None else self.params._level(level)
+        plaintext = as_plaintext(evaluator, values, slots)
+        words = evaluator.encrypt(level, plaintext._message(level))
+        return Ciphertext(evaluator, words, level, plaintext._layout)
+
+    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> set[int]:
+        if not isinstance(rotations, Iterable):
+            raise TypeError(f"rotations must be a list of steps, such as [1, -1], not {rotations!r}")
+        steps = list(rotations)
+        for circuit in circuits:
+            if not isinstance(circuit, Circuit):
+                raise TypeError(
+                    f"a circuit must have rotation_steps, and {type(circuit).__name__} does not. "
+                    "Pass plain steps as rotations=[...]."
+                )
+            steps += circuit.rotation_steps
+        return {integer("a rotation step", step) % self.slots for step in steps} - {0}
+
+    def __repr__(self) -> str:
+        return f"Context({self.params!r}, device={self.device!r})"

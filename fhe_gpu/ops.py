@@ -1,0 +1,160 @@
+"""The steps inside the operators, for those who want to share work between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .backend import Array
+from .ckks import Ciphertext, Context
+from .ckks.ciphertext import require_ciphertext
+from .ckks.encrypted import Encrypted
+from .ckks.plaintext import as_plaintext
+
+__all__ = [
+    "Product",
+    "intt",
+    "ntt",
+    "relinearize",
+    "rescale",
+    "rotate_many",
+    "sum_of_products",
+    "tensor",
+]
+
+
+class Product(Encrypted):
+    """A product that is not yet rescaled. Products of one level add and subtract."""
+
+    __slots__ = ()
+
+    def __add__(self, other: Product) -> Product:
+        return self._add(other, subtract=False)
+
+    def __sub__(self, other: Product) -> Product:
+        return self._add(other, subtract=True)
+
+    def _add(self, other: Product, subtract: bool) -> Product:
+        layout = self._joint_layout(_require_product(other))
+        if other._level != self._level:
+            raise ValueError(
+                f"products at levels {self._level} and {other._level} cannot be added. "
+                "Bring their factors to one level with at_level first."
+            )
+        words = self._evaluator.add(self._level, self._words, other._words, subtract)
+        return Product(self._evaluator, words, self._level, layout)
+
+
+def tensor(x: Ciphertext, y: object) -> Product:
+    """``x`` times a ciphertext, plaintext or array, neither relinearized nor rescaled.
+
+    Raises:
+        DepthError: no level is left for the rescale.
+    """
+    require_ciphertext("x", x)
+    return _product(x, y, _common_level([x, y]))
+
+
+def relinearize(product: Product) -> Product:
+    """The same product in two polynomials instead of three."""
+    words, evaluator, level = _require_product(product)._words, product._evaluator, product._level
+    if words.shape[2] == 2:
+        return product
+    return Product(evaluator, evaluator.relinearize(level, level, words), level, product._layout)
+
+
+def rescale(product: Product) -> Ciphertext:
+    """Finish a product, one level down. It is relinearized in the same pass if it needs to be."""
+    words, evaluator, level = _require_product(product)._words, product._evaluator, product._level
+    if words.shape[2] == 2:
+        words = evaluator.rescale(level, words)
+    else:
+        words = evaluator.relinearize(level, level - 1, words)
+    return Ciphertext(evaluator, words, level - 1, product._layout)
+
+
+def sum_of_products(xs: Iterable[Ciphertext], ys: Iterable[object]) -> Ciphertext:
+    """The sum of ``x * y`` over the pairs, with one key switch and one rescale in all.
+
+    Each ``y`` is a ciphertext, a plaintext or an array. Costs one level.
+    """
+    lefts, rights = [require_ciphertext("each of xs", x) for x in xs], list(ys)
+    if not lefts or len(lefts) != len(rights):
+        raise ValueError(
+            f"xs and ys must be equally long and not empty, but have {len(lefts)} and {len(rights)}"
+        )
+    level = _common_level([*lefts, *rights])
+    total = _product(lefts[0], rights[0], level)
+    for x, y in zip(lefts[1:], rights[1:], strict=True):
+        total += _product(x, y, level)
+    return rescale(total)
+
+
+def rotate_many(x: Ciphertext, steps: Iterable[int]) -> list[Ciphertext]:
+    """``[x.rotate(k) for k in steps]``, word for word, with the digits of ``x`` raised only once.
+
+    Raises:
+        MissingKeyError: before any work, if a step cannot be made.
+    """
+    evaluator, level = require_ciphertext("x", x)._evaluator, x._level
+    routes = [x._route("rotate", step) for step in steps]
+    first_keys = list(dict.fromkeys(route[0] for route in routes if route))
+    started = dict(zip(first_keys, evaluator.permute_hoisted(level, x._words, first_keys), strict=True))
+    return [x._with(started[route[0]])._permuted(route[1:]) if route else x for route in routes]
+
+
+def ntt(ctx: Context, residues: Array) -> Array:
+    """The negacyclic transform of each polynomial modulo each prime.
+
+    ``residues`` is a uint32 array of shape (limbs, batch, N) on the context's device, and limb i
+    belongs to ``ctx.params.levels[-1][i]``. The result is reduced, and in an order of the library's
+    own: multiplying two results word by word multiplies the polynomials modulo X^N + 1.
+    """
+    return _transform(ctx, residues, inverse=False)
+
+
+def intt(ctx: Context, residues: Array) -> Array:
+    """The inverse of ``ntt``."""
+    return _transform(ctx, residues, inverse=True)
+
+
+def _transform(ctx: Context, residues: Array, inverse: bool) -> Array:
+    if not isinstance(ctx, Context):
+        raise TypeError(f"ctx must be a Context, not {type(ctx).__name__}")
+    ring, primes = ctx._evaluator.ring, ctx.params.levels[-1]
+    xp = ring.backend.xp
+    if not isinstance(residues, xp.ndarray) or residues.dtype != np.uint32:
+        raise TypeError(f"residues must be a {xp.__name__} array of uint32")
+    shape = residues.shape
+    if len(shape) != 3 or not residues.size or shape[0] > len(primes) or shape[2] != ring.n:
+        raise ValueError(
+            f"residues must have the shape (1 to {len(primes)}, batch, {ring.n}), not {shape}"
+        )
+    with ring.backend:
+        words = ring.backend.dense(residues).reshape(shape[0], shape[1], 1, ring.n)
+        transform = ring.intt if inverse else ring.ntt
+        return transform(primes[: shape[0]], words).reshape(shape)
+
+
+def _require_product(value: object) -> Product:
+    if not isinstance(value, Product):
+        raise TypeError(f"expected a Product from fhe.ops.tensor, not {type(value).__name__}")
+    return value
+
+
+def _common_level(operands: list[object]) -> int:
+    lowest = min((x for x in operands if isinstance(x, Ciphertext)), key=lambda x: x._level)
+    lowest._evaluator.require_levels("multiplication", 1, lowest._level)
+    return lowest._level
+
+
+def _product(x: Ciphertext, y: object, level: int) -> Product:
+    evaluator = x._evaluator
+    if isinstance(y, Ciphertext):
+        layout = x._joint_layout(y)
+        return Product(evaluator, evaluator.tensor(level, x._at(level), y._at(level)), level, layout)
+    plain = as_plaintext(evaluator, y)
+    layout = x._layout.merged(plain._layout)
+    words = evaluator.multiply_plain(level, x._at(level), plain._at(level))
+    return Product(evaluator, words, level, layout)

@@ -1,0 +1,6 @@
+"""Primes, the modulus chain and the security table."""
+
+from .parameters import Parameters
+from .primes import Primes
+
+__all__ = ["Parameters", "Primes"]

@@ -1,0 +1,55 @@
+"""The primes that the kernels can work with."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from functools import cache
+
+from sympy import isprime
+
+Primes = tuple[int, ...]
+
+SMALLEST = 1 << 19  # the FP64 reduction's bound
+LARGEST = 1 << 30  # lazy butterflies need two spare bits
+
+
+def spacing(log_n: int) -> int:
+    """Primes are 1 modulo this: 2N for the transform, and 2^16 for the INT8 reduction."""
+    return max(2 << log_n, 1 << 16)
+
+
+def is_usable(q: int, log_n: int) -> bool:
+    return SMALLEST < q < LARGEST and q % spacing(log_n) == 1 and bool(isprime(q))
+
+
+@cache
+def usable_primes(log_n: int) -> Primes:
+    """All of them, largest first."""
+    step = spacing(log_n)
+    return tuple(q for q in range(LARGEST - step + 1, SMALLEST, -step) if isprime(q))
+
+
+def descending(log_n: int, below: float = LARGEST, taken: Collection[int] = ()) -> Iterator[int]:
+    return (q for q in usable_primes(log_n) if q < below and q not in taken)
+
+
+def with_mean_size(log_n: int, bits: float, count: int, taken: Collection[int]) -> Primes:
+    """Primes whose first k always multiply to about 2^(k * bits)."""
+    pool = sorted(descending(log_n, taken=taken), key=lambda q: abs(math.log2(q) - bits))
+    del pool[2 * count :]
+    chosen: list[int] = []
+    for k in range(1, count + 1):
+        wanted = k * bits - log2_product(chosen)
+        chosen.append(min(pool, key=lambda q: abs(math.log2(q) - wanted)))
+        pool.remove(chosen[-1])
+    return tuple(chosen)
+
+
+def log2_product(primes: Collection[int]) -> float:
+    return math.log2(math.prod(primes))
+
+
+def root_of_unity(q: int, order: int) -> int:
+    """The primitive root of that order that comes from the least quadratic non-residue."""
+    base = next(g for g in itertools.count(2) if pow(g, q // 2, q) != 1)
+    return pow(base, q // order, q)

@@ -1,0 +1,7 @@
+"""Polynomials in residue form: arithmetic, base conversion, rescaling and key switching."""
+
+from .keyswitch import Hybrid, KeySwitcher, SwitchKey
+from .klss import Klss, KlssShape
+from .ring import Ring
+
+__all__ = ["Hybrid", "KeySwitcher", "Klss", "KlssShape", "Ring", "SwitchKey"]

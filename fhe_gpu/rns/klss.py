@@ -1,0 +1,123 @@
+"""KLSS key switching: the key product as exact integers, modulo auxiliary primes T.
+
+The key's primes are cut into blocks. Digits and key blocks are centred integers, and T is large
+enough that their products' sum does not wrap. Reduced modulo a block's primes, that sum is the
+hybrid method's, word for word.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..backend import Array, Limb
+from ..backend.protocol import Conversion
+from ..errors import ParameterError
+from ..params import Parameters, Primes
+from ..params.digits import MAX_CONVERTED
+from ..params.primes import descending
+from .conversion import conversion
+from .keyswitch import KeySwitcher, SwitchKey
+from .ring import Ring, planned
+
+
+class KlssShape(NamedTuple):
+    blocks: list[Primes]
+    auxiliary: Primes
+
+    @classmethod
+    def of(cls, params: Parameters, block_size: int | None) -> "KlssShape":
+        """With blocks of that many primes, or of the size that costs least."""
+        primes = params._key_primes
+        if block_size is not None and not 1 <= block_size <= len(primes):
+            raise ParameterError(
+                f"klss_block must be from 1 to the {len(primes)} primes of a key, not {block_size}"
+            )
+        sizes = range(1, len(primes) + 1) if block_size is None else [block_size]
+        shapes = [cls._sized(params, size) for size in sizes]
+        shapes = [shape for shape in shapes if len(shape.auxiliary) <= MAX_CONVERTED]
+        if not shapes:
+            raise ParameterError(
+                f"KLSS would need more than {MAX_CONVERTED} auxiliary primes for digits and blocks "
+                'of this size. Use a larger dnum, a smaller klss_block or keyswitch="hybrid".'
+            )
+        return min(shapes, key=lambda shape: shape._cost(params.dnum))
+
+    @classmethod
+    def _sized(cls, params: Parameters, size: int) -> "KlssShape":
+        primes = params._key_primes
+        blocks = [primes[i : i + size] for i in range(0, len(primes), size)]
+        # A sum is at most N * sum(D / 2) * D' / 2, and must stay within T / 2. Each of the three
+        # conversions may miss the centre by 2^-10 of its modulus; 1/64 covers them all.
+        bound = sum(map(math.prod, params._digits)) * max(map(math.prod, blocks)) * params.slots
+        candidates = descending(params.log_n, taken=primes)
+        auxiliary: Primes = ()
+        while math.prod(auxiliary) <= bound + bound // 64:
+            auxiliary += (next(candidates),)
+        return cls(blocks, auxiliary)
+
+    def _cost(self, digits: int) -> float:
+        """Roughly, in transforms of one limb."""
+        parts = 2 * len(self.blocks)
+        return len(self.auxiliary) * (digits + parts + digits * parts / 8)
+
+
+class Klss(KeySwitcher):
+    def __init__(self, ring: Ring, params: Parameters, shape: KlssShape) -> None:
+        super().__init__(ring, params)
+        self._blocks, self._auxiliary = shape
+
+    def _auxiliary_limbs(self, part: int) -> dict[int, Limb]:
+        return {
+            t: Limb(self.ring.index[t], i, part, key_limb=i) for i, t in enumerate(self._auxiliary)
+        }
+
+    @planned
+    def _product_basis(self) -> object:
+        return self.ring.kernels.basis(list(self._auxiliary_limbs(0).values()))
+
+    @planned
+    def _key_conversion(self) -> Conversion:
+        index = self.ring.index
+        return self.ring.kernels.conversion(
+            [
+                conversion({q: Limb(index[q], index[q]) for q in block}, self._auxiliary_limbs(2 * i))
+                for i, block in enumerate(self._blocks)
+            ]
+        )
+
+    @planned
+    def _mod_up(self, level: int) -> Conversion:
+        digits = self._digits(level).sources
+        return self.ring.kernels.conversion(
+            [conversion(digit, self._auxiliary_limbs(d)) for d, digit in enumerate(digits)]
+        )
+
+    @planned
+    def _recovery(self, level: int) -> tuple[Conversion, bytes]:
+        """Back from T for the blocks that have primes at the level, and their parts of a key."""
+        place = {q: i for i, q in enumerate(self.extended(level))}
+        specs, parts = [], []
+        for i, block in enumerate(self._blocks):
+            if targets := {q: Limb(self.ring.index[q], place[q]) for q in block if q in place}:
+                specs.append(conversion(self._auxiliary_limbs(2 * len(specs)), targets))
+                parts += [2 * i, 2 * i + 1]
+        return self.ring.kernels.conversion(specs), bytes(parts)
+
+    def _product_limbs(self, level: int) -> int:
+        recovery, parts = self._recovery(level)
+        held = len(self._auxiliary) * (len(self._digits(level).sources) + len(parts))
+        return held + self._mod_up(level).scratch_limbs + 2 * recovery.scratch_limbs
+
+    def _raise(self, level: int, x: Array) -> Array:
+        digits = len(self._digits(level).sources)
+        out = self.ring.backend.words(len(self._auxiliary), x.shape[1], digits)
+        return self._convert(self._mod_up(level), out, x, 1)
+
+    def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
+        words = self.ring.backend.words
+        if key.blocks is None:
+            blocks = words(len(self._auxiliary), self.params.dnum, 2 * len(self._blocks))
+            key.blocks = self._convert(self._key_conversion(), blocks, key.words, 2)
+        recovery, parts = self._recovery(level)
+        digits = self._digits(level).in_key
+        sums = self._inner_product(self._product_basis(), raised, None, key.blocks, digits, parts)
+        return self._convert(recovery, words(len(self.extended(level)), x.shape[1], 2), sums, 2)

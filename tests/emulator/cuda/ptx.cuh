@@ -1,0 +1,45 @@
+// Stands in for csrc/cuda/ptx.cuh, so that a host compiler builds the kernels.
+#pragma once
+
+#include <algorithm>
+
+#include "common/modular.hpp"
+
+#define FHE_DEVICE inline
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct Index {
+  unsigned x, y, z;
+};
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+void __syncwarp();
+using std::min;
+
+template <class T>
+T __ldg(const T* from) {
+  return *from;
+}
+template <class T>
+T __ldcs(const T* from) {
+  return *from;
+}
+
+namespace fhe::cuda {
+
+Word* shared_memory();
+inline void await_previous() {}
+inline void prefetch(const Word*, int) {}
+void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
+void mma(double (&c)[4], const double (&a)[4], double b0, double b1);
+
+}  // namespace fhe::cuda

@@ -1,0 +1,137 @@
+// Runs CUDA kernels on one x86-64 core, a coroutine to a thread, to test their logic with no GPU.
+//
+// A warp runs as far as it can before the next one starts, and blocks take their warps and lanes in
+// alternating orders, so a missing barrier tends to give wrong words. Shared memory starts as junk.
+#include "cuda/device.hpp"
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "cuda/ptx.cuh"
+
+Index threadIdx, blockIdx, blockDim, gridDim;
+
+// Saves the registers that a callee must keep, and continues on another stack.
+extern "C" void switch_stack(void** from, void* to);
+asm(".text\n"
+    "switch_stack:\n"
+    "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
+    "mov %rsp, (%rdi); mov %rsi, %rsp\n"
+    "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret\n");
+
+namespace {
+
+using fhe::Word;
+
+enum class State { Ready, AtWarpBarrier, AtBlockBarrier, Done };
+
+struct Thread {
+  std::vector<void*> stack = std::vector<void*>(8192);
+  void* top;
+  State state;
+};
+
+constexpr int kMaxThreads = 512, kGuardWords = 1024;
+constexpr Word kJunk = 0xdeadbeef;
+std::mutex one_launch;
+std::vector<Thread> threads(kMaxThreads);
+std::vector<uint4> shared;
+const std::function<void()>* body;
+void* scheduler;
+
+void pause_as(State state) {
+  Thread& thread = threads[threadIdx.x];
+  thread.state = state;
+  switch_stack(&thread.top, scheduler);
+}
+
+void thread_main() {
+  (*body)();
+  pause_as(State::Done);
+}
+
+// Runs until every lane has left or waits for the block; says whether any waits.
+bool run_warp(int warp, int flip) {
+  for (;;) {
+    int in_warp = 0, in_block = 0;
+    for (int lane = 0; lane < 32; lane++) {
+      threadIdx.x = 32 * warp + (lane ^ (flip & 31));
+      Thread& thread = threads[threadIdx.x];
+      if (thread.state != State::Done) switch_stack(&scheduler, thread.top);
+      in_warp += thread.state == State::AtWarpBarrier;
+      in_block += thread.state == State::AtBlockBarrier;
+    }
+    if (in_warp % 32 || in_block % 32) throw fhe::cuda::Error("the lanes of a warp diverged");
+    if (!in_warp) return in_block;
+  }
+}
+
+void run_block(int flip) {
+  for (unsigned i = 0; i < blockDim.x; i++) {
+    void** end = threads[i].stack.data() + threads[i].stack.size();
+    end[-2] = reinterpret_cast<void*>(thread_main);
+    threads[i].top = end - 8;
+    threads[i].state = State::Ready;
+  }
+  const int warps = blockDim.x / 32;
+  for (int waiting = warps; waiting;) {
+    waiting = 0;
+    for (int warp = 0; warp < warps; warp++) waiting += run_warp(warp ^ (flip & (warps - 1)), flip);
+    if (waiting % warps) throw fhe::cuda::Error("a warp missed a block barrier");
+  }
+}
+
+Word times(Word a, Word b) {
+  Word sum = 0;
+  for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);
+  return sum;
+}
+double times(double a, double b) { return a * b; }
+
+template <class T>
+void matrix_product(T (&c)[4], const T (&a)[4], T b0, T b1) {
+  static T left[16][8], right[8][8];
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int i = 0; i < 4; i++) left[g + i % 2 * 8][t + i / 2 * 4] = a[i];
+  right[g][t] = b0;
+  right[g][t + 4] = b1;
+  __syncwarp();
+  for (int i = 0; i < 4; i++) {
+    for (int k = 0; k < 8; k++) c[i] += times(left[g + i / 2 * 8][k], right[2 * t + i % 2][k]);
+  }
+  __syncwarp();
+}
+
+}  // namespace
+
+void __syncthreads() { pause_as(State::AtBlockBarrier); }
+void __syncwarp() { pause_as(State::AtWarpBarrier); }
+
+namespace fhe::cuda {
+
+Word* shared_memory() { return &shared[0].x; }
+void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }
+void mma(double (&c)[4], const double (&a)[4], double b0, double b1) { matrix_product(c, a, b0, b1); }
+
+// Card 0 has an H100's shared memory; card 1 has too little for a limb of any ring but the smallest.
+Device::Device(int index) : multiprocessors(4), max_shared_words((index ? 48 : 227) * 256) {}
+
+void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared_words, void*) {
+  const std::lock_guard<std::mutex> lock(one_launch);
+  if (shared_words > max_shared_words) throw Error("too much shared memory");
+  body = static_cast<const std::function<void()>*>(kernel);
+  gridDim = {unsigned(grid.x), unsigned(grid.y), unsigned(grid.z)};
+  blockDim = {unsigned(count), 1, 1};
+  for (std::size_t block = 0; block < grid.x * grid.y * grid.z; block++) {
+    blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y), unsigned(block / grid.x / grid.y)};
+    shared.assign((shared_words + kGuardWords) / 4, {kJunk, kJunk, kJunk, kJunk});
+    run_block(block % 2 ? -1 : 0);
+    for (std::size_t i = shared_words; i < 4 * shared.size(); i++) {
+      if (shared_memory()[i] != kJunk) throw Error("a kernel wrote past its shared memory");
+    }
+  }
+  launches++;
+}
+
+}  // namespace fhe::cuda
