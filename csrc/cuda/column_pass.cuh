@@ -37,14 +37,14 @@ class ColumnPass {
     Words v;
     if (tall()) top_layer<true>(tile, t, q);
     if (depth() > 0) {
-      each_word(v, [&](int j, int e, Word& x) { x = tile[strided(j, e)]; });
+      load_words<Cache::Plain>(v, strided(tile));
       first_stage<true>(v, t, q);
-      each_word(v, [&](int j, int e, Word& x) { tile[strided(j, e)] = x; });
+      store_words(v, strided(tile));
       __syncwarp();
     }
-    load_quads<Cache::Plain>(v, tile, [&](int j) { return run(j); });
+    load_quads<Cache::Plain>(v, runs(tile));
     second_stage<true>(v, t, q);
-    store_quads(v, out, [&](int j) { return between(index, j); });
+    store_quads(v, between(out, index));
   }
 
   // From words below 2q in tile `index` of `in` to coefficients times `factor`, below q, in `tile`.
@@ -53,13 +53,14 @@ class ColumnPass {
                           Constant factor) const {
     const PrimeTables& t = primes_[2 * prime + 1];
     Words v;
-    load_quads<Policy>(v, in, [&](int j) { return between(index, j); });
+    load_quads<Policy>(v, between(in, index));
     second_stage<false>(v, t, q);
-    store_quads(v, tile, [&](int j) { return run(j); });
+    store_quads(v, runs(tile));
     __syncwarp();
-    each_word(v, [&](int j, int e, Word& x) { x = tile[strided(j, e)]; });
+    load_words<Cache::Plain>(v, strided(tile));
     if (depth() > 0) first_stage<false>(v, t, q);
-    each_word(v, [&](int j, int e, Word& x) { tile[strided(j, e)] = q.mul(x, factor); });
+    each_word(v, [&](int, int, Word& x) { x = q.mul(x, factor); });
+    store_words(v, strided(tile));
     if (tall()) top_layer<false>(tile, t, q);
   }
 
@@ -67,16 +68,23 @@ class ColumnPass {
   FHE_DEVICE bool tall() const { return log_rows_ > 8; }
   FHE_DEVICE int depth() const { return tall() ? 4 : log_rows_ - 4; }
 
-  FHE_DEVICE int strided(int j, int e) const {
-    return tile_offset(engine_.vector(j) & 1, engine_.strided(j, e), engine_.vector(j) >> 1);
+  // First-stage vector 2c + h is words c, c + 16, ... of half h. Second-stage vector 2i + h is its
+  // sixteenth i.
+  FHE_DEVICE auto strided(Word* tile) const {
+    return addresses(engine_, true, tile, [](Place p) { return tile_offset(p.vector & 1, p.element, p.vector >> 1); });
   }
-  FHE_DEVICE int run(int j) const { return engine_.quad(j) * kSegment + 4 * engine_.vector(j); }
-
-  FHE_DEVICE int between(int index, int j) const {
-    const int half = engine_.vector(j) & 1, x = 16 * (engine_.vector(j) >> 1);
-    const int row = tall() ? 256 * half + x : x & ((1 << log_rows_) - 1);
-    const int column = (index << (kLogColumnTile - log_rows_)) + (tall() ? 0 : 2 * (x >> log_rows_) + half);
-    return row * kRow + 4 * column + engine_.quad(j) * kRowTile;
+  FHE_DEVICE auto runs(Word* tile) const {
+    return addresses(engine_, false, tile, [](Place p) { return p.element / 4 * kSegment + 4 * p.vector; });
+  }
+  template <class T>
+  FHE_DEVICE auto between(T* limb, int index) const {
+    T* first = limb + (4 * index << (kLogColumnTile - log_rows_));
+    return addresses(engine_, false, first, [log_rows = log_rows_, tall = tall()](Place p) {
+      const unsigned half = p.vector & 1, x = 16 * (p.vector >> 1);
+      const unsigned row = tall ? 256 * half + x : x & ((1 << log_rows) - 1);
+      const unsigned column = tall ? 0 : 2 * (x >> log_rows) + half;
+      return (row + p.element) * kRow + 4 * column;
+    });
   }
 
   template <bool Forward>

@@ -37,7 +37,7 @@ struct CudaConversion {
       FHE_UNROLL
       for (int e = 0; e < 4; e++) v[4 * j + e] = q.montgomery(q.fold(sums[4 * j + e]));
     }
-    store_quads(v, out, [&](int j) { return (4 * half + j) * kTargetStride + at; });
+    store_quads(v, [&](int j) { return out + (4 * half + j) * kTargetStride + at; });
   }
 };
 

@@ -20,7 +20,7 @@ FHE_DEVICE void write_overflow(Word* rows, const Limb* sources, int count) {
 }
 
 template <class Engine, class Conversion>
-__global__ void __launch_bounds__(512, 2) convert_columns(const ConvertArguments args) {
+__global__ void __launch_bounds__(512, resident_blocks<Engine>(512)) convert_columns(const ConvertArguments args) {
   const Job job = args.jobs[blockIdx.y];
   const ColumnPass<Engine> pass(args.tables);
   const int log_tiles = args.tables.log_n - kLogColumnTile;

@@ -1,8 +1,9 @@
 // The interchangeable ways to do one radix-16 stage.
 //
 // A warp takes 32 vectors of 16 words, and each lane holds four quads. An engine says which: word e
-// of quad j is element strided(j, e) of vector(j) in a pass's first stage, and element
-// 4 * quad(j) + e in its second. Forward stages take and give words below 4q; inverse, below 2q.
+// of quad j is at lane(strided) + step(strided, j, e). A pass's first stage is strided; in its
+// second, a quad is four neighbouring elements. Forward stages take and give words below 4q, and
+// inverse stages below 2q.
 #pragma once
 
 #include "common/butterflies.hpp"
@@ -12,10 +13,17 @@ namespace fhe::cuda {
 
 using Words = Word[16];
 
+// A lane's place and a step's have no bits in common, so their addresses add up, and the step's
+// become immediate offsets.
+struct Place {
+  unsigned vector, element;
+};
+
 // `Slot` maps a vector to its twiddles.
 template <int Vectors, class Slot, bool Twisted = false>
 struct Stage {
-  static constexpr bool kTwisted = Twisted, kSameForEveryQuad = Vectors <= 8;
+  static constexpr bool kTwisted = Twisted;
+  static constexpr int kVectors = Vectors;
   const StageTwiddles<Vectors>& twiddles;
   const StageMatrix& matrix;
   Slot slot;
@@ -24,11 +32,12 @@ struct Stage {
 };
 
 struct Butterfly {
+  static constexpr int kRegisters = 64;
+
   FHE_DEVICE explicit Butterfly(const Tables&) {}
 
-  FHE_DEVICE int vector(int) const { return lane_index(); }
-  FHE_DEVICE int quad(int j) const { return j; }
-  FHE_DEVICE int strided(int j, int e) const { return 4 * j + e; }
+  FHE_DEVICE Place lane(bool) const { return {lane_index(), 0}; }
+  FHE_DEVICE Place step(bool, unsigned j, unsigned e) const { return {0, 4 * j + e}; }
 
   template <bool Forward, class Stage>
   FHE_DEVICE void run(Words& v, const Stage& stage, const Modulus& q) const {
@@ -40,15 +49,15 @@ struct Butterfly {
                                         ? stage.twist + lane_index()
                                         : &stage.twiddles.layered[p][stage.slot(lane_index())]);
     }
-    step<Forward, Forward ? 1 : 8>(v, pairs, stage, q);
-    step<Forward, Forward ? 2 : 4>(v, pairs, stage, q);
-    step<Forward, Forward ? 4 : 2>(v, pairs, stage, q);
-    step<Forward, Forward ? 8 : 1>(v, pairs, stage, q);
+    one_layer<Forward, Forward ? 1 : 8>(v, pairs, stage, q);
+    one_layer<Forward, Forward ? 2 : 4>(v, pairs, stage, q);
+    one_layer<Forward, Forward ? 4 : 2>(v, pairs, stage, q);
+    one_layer<Forward, Forward ? 8 : 1>(v, pairs, stage, q);
   }
 
  private:
   template <bool Forward, int Blocks, class Stage>
-  static FHE_DEVICE void step(Words& v, const Pair (&pairs)[8], const Stage& stage, const Modulus& q) {
+  static FHE_DEVICE void one_layer(Words& v, const Pair (&pairs)[8], const Stage& stage, const Modulus& q) {
     if constexpr (Blocks == 1 && Stage::kTwisted) {
       // The twist's product stands in for the reduction of the word that has no twiddle.
       FHE_UNROLL
@@ -68,11 +77,16 @@ struct Butterfly {
 // The data is the left operand, so results land in the lanes that held the inputs.
 template <class Unit>
 struct TensorCores {
+  static constexpr int kRegisters = Unit::kPlanes == 4 ? 80 : 128;
+
   FHE_DEVICE explicit TensorCores(const Tables&) {}
 
-  FHE_DEVICE int vector(int j) const { return (lane_index() >> 2) + 8 * j; }
-  FHE_DEVICE int quad(int) const { return lane_index() & 3; }
-  FHE_DEVICE int strided(int j, int e) const { return tensor_element(true, quad(j), e); }
+  FHE_DEVICE Place lane(bool strided) const {
+    return {lane_index() >> 2, tensor_element(strided, lane_index() & 3, 0)};
+  }
+  FHE_DEVICE Place step(bool strided, unsigned j, unsigned e) const {
+    return {8 * j, tensor_element(strided, 0, e)};
+  }
 
   template <bool Forward, class Stage>
   FHE_DEVICE void run(Words& v, const Stage& stage, const Modulus& q) const {
@@ -86,12 +100,13 @@ struct TensorCores {
  private:
   template <class Stage>
   FHE_DEVICE void powers(Words& v, const Stage& stage, const Modulus& q) const {
+    const Pair* mine = &stage.twiddles.powers[lane_index() % 4 * 2][stage.slot(lane_index() / 4)];
     Pair pairs[2];
     FHE_UNROLL
     for (int i = 0; i < 16; i++) {
       const int j = i / 4, p = i / 2 % 2;
-      if (i % 2 == 0 && (j == 0 || !Stage::kSameForEveryQuad)) {
-        pairs[p] = load<Cache::Table>(&stage.twiddles.powers[2 * quad(j) + p][stage.slot(vector(j))]);
+      if (i % 2 == 0 && (j == 0 || Stage::kVectors > 8)) {
+        pairs[p] = load<Cache::Table>(mine + p * Stage::kVectors + stage.slot(8 * j));
       }
       v[i] = mul_twiddle(v[i], pairs[p].at[i % 2], q);
     }
@@ -101,7 +116,7 @@ struct TensorCores {
   FHE_DEVICE void twist(Words& v, const Stage& stage, const Modulus& q) const {
     FHE_UNROLL
     for (int j = 0; j < 4; j++) {
-      const Twiddle w = load<Cache::Table>(stage.twist[vector(j)].at);
+      const Twiddle w = load<Cache::Table>((stage.twist + lane_index() / 4 + 8 * j)->at);
       FHE_UNROLL
       for (int e = 0; e < 4; e++) v[4 * j + e] = mul_twiddle(v[4 * j + e], w, q);
     }
@@ -145,6 +160,7 @@ struct TensorCores {
 
 // INT8 warps and butterfly warps in one block.
 struct Fused {
+  static constexpr int kRegisters = 80;
   Butterfly butterfly;
   TensorCores<Int8> tensor;
   bool on_tensor_cores;
@@ -155,10 +171,11 @@ struct Fused {
         on_tensor_cores(int((warp_index() * (blockDim.x == 64 ? 4 : 1) + blockIdx.x + blockIdx.y) % 8) <
                         tables.tensor_warps) {}
 
-  FHE_DEVICE int vector(int j) const { return on_tensor_cores ? tensor.vector(j) : butterfly.vector(j); }
-  FHE_DEVICE int quad(int j) const { return on_tensor_cores ? tensor.quad(j) : butterfly.quad(j); }
-  FHE_DEVICE int strided(int j, int e) const {
-    return on_tensor_cores ? tensor.strided(j, e) : butterfly.strided(j, e);
+  FHE_DEVICE Place lane(bool strided) const {
+    return on_tensor_cores ? tensor.lane(strided) : butterfly.lane(strided);
+  }
+  FHE_DEVICE Place step(bool strided, unsigned j, unsigned e) const {
+    return on_tensor_cores ? tensor.step(strided, j, e) : butterfly.step(strided, j, e);
   }
 
   template <bool Forward, class Stage>
@@ -166,6 +183,12 @@ struct Fused {
     on_tensor_cores ? tensor.run<Forward>(v, stage, q) : butterfly.run<Forward>(v, stage, q);
   }
 };
+
+// For __launch_bounds__: the blocks that leave a thread the engine's registers, and `extra` more.
+template <class Engine>
+constexpr int resident_blocks(int threads, int extra = 0) {
+  return 65536 / (threads * (Engine::kRegisters + extra));
+}
 
 template <class T>
 struct Tag {
@@ -190,22 +213,39 @@ FHE_DEVICE void each_word(Words& v, F f) {
   for (int i = 0; i < 16; i++) f(i / 4, i % 4, v[i]);
 }
 
-// Quad j is at base[offset(j)].
-template <Cache Policy, class Offset>
-FHE_DEVICE void load_quads(Words& v, const Word* base, Offset offset) {
+// Maps (j, e) to the address of a lane's word, given the offset of each place from `base`.
+template <class Engine, class T, class Offset>
+FHE_DEVICE auto addresses(const Engine& engine, bool strided, T* base, Offset offset) {
+  return [=, mine = base + offset(engine.lane(strided))](int j, int e = 0) {
+    return mine + offset(engine.step(strided, j, e));
+  };
+}
+
+template <Cache Policy, class Address>
+FHE_DEVICE void load_words(Words& v, Address address) {
+  each_word(v, [&](int j, int e, Word& x) { x = load<Policy>(address(j, e)); });
+}
+
+template <class Address>
+FHE_DEVICE void store_words(Words& v, Address address) {
+  each_word(v, [&](int j, int e, Word& x) { *address(j, e) = x; });
+}
+
+template <Cache Policy, class Address>
+FHE_DEVICE void load_quads(Words& v, Address address) {
   FHE_UNROLL
   for (int j = 0; j < 4; j++) {
-    const Quad x = load_quad<Policy>(base + offset(j));
+    const Quad x = load_quad<Policy>(address(j));
     FHE_UNROLL
     for (int e = 0; e < 4; e++) v[4 * j + e] = x.at[e];
   }
 }
 
-template <class Offset>
-FHE_DEVICE void store_quads(const Words& v, Word* base, Offset offset) {
+template <class Address>
+FHE_DEVICE void store_quads(const Words& v, Address address) {
   FHE_UNROLL
   for (int j = 0; j < 4; j++) {
-    store_quad(base + offset(j), {v[4 * j], v[4 * j + 1], v[4 * j + 2], v[4 * j + 3]});
+    store_quad(address(j), {v[4 * j], v[4 * j + 1], v[4 * j + 2], v[4 * j + 3]});
   }
 }
 

@@ -10,7 +10,7 @@
 namespace fhe::cuda {
 
 template <class To, class From>
-FHE_DEVICE To bit_cast(const From& from) {
+FHE_DEVICE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
@@ -42,7 +42,7 @@ FHE_DEVICE void store_quad(Word* to, const Quad& quad) {
   *reinterpret_cast<uint4*>(to) = bit_cast<uint4>(quad);
 }
 
-FHE_DEVICE int lane_index() { return threadIdx.x & 31; }
+FHE_DEVICE unsigned lane_index() { return threadIdx.x & 31; }
 FHE_DEVICE int warp_index() { return threadIdx.x >> 5; }
 
 }  // namespace fhe::cuda

@@ -32,7 +32,7 @@ FHE_DEVICE void column_block(const Tables& tables, const Limb& limb, Word* out, 
   Word* tile = tiles + warp_index() * kWarpWords;
   Words v;
   if constexpr (Forward) {
-    load_quads<Cache::Once>(v, in, natural);
+    load_quads<Cache::Once>(v, [&](int j) { return in + natural(j); });
     each_word(v, [&](int j, int e, Word& x) { staged(j, e) = q.mul_lazy(x, Constant{1, q.reciprocal}); });
     __syncthreads();
     pass.forward(out, first + warp_index(), tile, limb.prime, q);
@@ -40,12 +40,12 @@ FHE_DEVICE void column_block(const Tables& tables, const Limb& limb, Word* out, 
     pass.template inverse<Policy>(tile, in, first + warp_index(), limb.prime, q, limb.factor);
     __syncthreads();
     each_word(v, [&](int j, int e, Word& x) { x = staged(j, e); });
-    store_quads(v, out, natural);
+    store_quads(v, [&](int j) { return out + natural(j); });
   }
 }
 
 template <class Engine, bool Forward>
-__global__ void __launch_bounds__(32 * kColumnWarps, 4) ntt_columns(const NttArguments args) {
+__global__ void __launch_bounds__(32 * kColumnWarps, resident_blocks<Engine>(32 * kColumnWarps)) ntt_columns(const NttArguments args) {
   const int log_blocks = args.tables.log_n - kLogColumnTile - 3;
   const int item = blockIdx.x >> log_blocks, block = blockIdx.x - (item << log_blocks);
   const int part = blockIdx.y, i = blockIdx.z;
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(32 * kColumnWarps, 4) ntt_columns(const NttArg
 
 // The half-done limb stays in shared memory.
 template <class Engine, bool Forward>
-__global__ void __launch_bounds__(32 * kWholeWarps, 2) whole_ntt(const NttArguments args) {
+__global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 * kWholeWarps)) whole_ntt(const NttArguments args) {
   const Limb& limb = args.basis[blockIdx.z];
   const Modulus q = limb.q;
   const int n = 1 << args.tables.log_n, warps = blockDim.x / 32;

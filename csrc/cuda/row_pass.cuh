@@ -24,50 +24,45 @@ class RowPass {
 
   FHE_DEVICE int start() const { return tile_ * kRowTile; }
 
-  // Where quad j belongs in a transformed limb.
-  FHE_DEVICE int at(int j) const {
-    return start() + (vector(j) >> 4) * kRow + 4 * (vector(j) & 15) + 64 * engine_.quad(j);
-  }
-
   template <Cache Policy>
   FHE_DEVICE void load_values(Words& v, const Word* limb) const {
-    load_quads<Policy>(v, limb, [&](int j) { return at(j); });
+    load_quads<Policy>(v, values(limb));
   }
 
-  FHE_DEVICE void store_values(const Words& v, Word* limb) const {
-    store_quads(v, limb, [&](int j) { return at(j); });
-  }
+  FHE_DEVICE void store_values(const Words& v, Word* limb) const { store_quads(v, values(limb)); }
 
   // Stores with exponents multiplied by `move`. That takes the 16 words of a vector to another
   // vector, in a rotated order; `spare` is kRowTile words of shared memory in which to reorder them.
   FHE_DEVICE void store_moved(Words& v, Word* limb, Word move, Word* spare) const {
+    const Place lane = engine_.lane(false);
+    const auto vector = [&](int j) { return 32 * warp() + lane.vector + engine_.step(false, j, 0).vector; };
+    const auto element = [&](int j, int e) { return lane.element + engine_.step(false, j, e).element; };
+    const auto slot = [&](int j, Word natural) { return spare + vector(j) + natural % 16 * kRowThreads; };
     int first[4];
     FHE_UNROLL
     for (int j = 0; j < 4; j++) first[j] = moved_index(start() + 16 * vector(j), move, log_n_);
-    const auto slot = [&](int j, Word natural) { return natural % 16 * kRowThreads + vector(j); };
-    const auto natural = [&](int j, int e) { return reverse_nibble(4 * engine_.quad(j) + e); };
     __syncwarp();
-    each_word(v, [&](int j, int e, Word& x) {
-      spare[slot(j, reverse_bits(first[j], 4) + natural(j, e) * move)] = x;
+    store_words(v, [&](int j, int e) {
+      return slot(j, reverse_bits(first[j], 4) + reverse_nibble(element(j, e)) * move);
     });
     __syncwarp();
-    each_word(v, [&](int j, int e, Word& x) { x = spare[slot(j, natural(j, e))]; });
-    store_quads(v, limb, [&](int j) { return position(first[j] & ~15) + 64 * engine_.quad(j); });
+    load_words<Cache::Plain>(v, [&](int j, int e) { return slot(j, reverse_nibble(element(j, e))); });
+    store_quads(v, [&](int j) { return limb + position(first[j] & ~15) + 16 * element(j, 0); });
   }
 
   // The input of `forward`, from a limb that a column pass left.
   template <Cache Policy>
   FHE_DEVICE void load_columns(Words& v, const Word* limb) const {
-    each_word(v, [&](int j, int e, Word& x) { x = load<Policy>(limb + between(j, e)); });
+    load_words<Policy>(v, between(limb));
   }
 
   // Takes and gives words below 4q.
   FHE_DEVICE void forward(Words& v) const {
     first_stage<true>(v);
     __syncthreads();
-    each_word(v, [&](int j, int e, Word& x) { exchange_[strided(j, e)] = x; });
+    store_words(v, strided());
     __syncthreads();
-    load_quads<Cache::Plain>(v, exchange_, [&](int j) { return run(j); });
+    load_quads<Cache::Plain>(v, runs());
     second_stage<true>(v);
   }
 
@@ -75,28 +70,44 @@ class RowPass {
   FHE_DEVICE void inverse(Words& v, Word* limb) const {
     second_stage<false>(v);
     __syncthreads();
-    store_quads(v, exchange_, [&](int j) { return run(j); });
+    store_quads(v, runs());
     __syncthreads();
-    each_word(v, [&](int j, int e, Word& x) { x = exchange_[strided(j, e)]; });
+    load_words<Cache::Plain>(v, strided());
     first_stage<false>(v);
-    each_word(v, [&](int j, int e, Word& x) { limb[between(j, e)] = x; });
+    store_words(v, between(limb));
   }
 
  private:
+  static FHE_DEVICE unsigned warp() { return warp_index() & 1; }
   static FHE_DEVICE int reverse_nibble(int x) {
     return (x & 1) << 3 | (x & 2) << 1 | (x & 4) >> 1 | (x & 8) >> 3;
   }
 
   // First-stage vector 4c + r is columns c, c + 16, ... of row r. Second-stage vector 16r + i is
   // sixteenth i of row r.
-  FHE_DEVICE int vector(int j) const { return (threadIdx.x & 32) + engine_.vector(j); }
-  FHE_DEVICE int between(int j, int e) const { return start() + vector(j) + 64 * engine_.strided(j, e); }
-  FHE_DEVICE int strided(int j, int e) const {
-    const int v = vector(j);
-    return (v >> 4) * kExchangeQuad + (v & 3) * kExchangeRow + (v >> 2 & 3) + 4 * engine_.strided(j, e);
+  template <class T, class Offset>
+  FHE_DEVICE auto of_warp(bool strided, T* base, Offset offset) const {
+    return addresses(engine_, strided, base + offset(Place{32 * warp(), 0}), offset);
   }
-  FHE_DEVICE int run(int j) const {
-    return (vector(j) >> 4) * kExchangeRow + 4 * (vector(j) & 15) + engine_.quad(j) * kExchangeQuad;
+  template <class T>
+  FHE_DEVICE auto between(T* limb) const {
+    return of_warp(true, limb + start(), [](Place p) { return p.vector + 64 * p.element; });
+  }
+  template <class T>
+  FHE_DEVICE auto values(T* limb) const {
+    return of_warp(false, limb + start(), [](Place p) {
+      return p.vector / 16 * kRow + p.vector % 16 * 4 + 16 * p.element;
+    });
+  }
+  FHE_DEVICE auto strided() const {
+    return of_warp(true, exchange_, [](Place p) {
+      return p.vector / 16 * kExchangeQuad + p.vector % 4 * kExchangeRow + p.vector / 4 % 4 + 4 * p.element;
+    });
+  }
+  FHE_DEVICE auto runs() const {
+    return of_warp(false, exchange_, [](Place p) {
+      return p.vector / 16 * kExchangeRow + p.vector % 16 * 4 + p.element / 4 * kExchangeQuad;
+    });
   }
 
   template <bool Forward>
@@ -104,7 +115,7 @@ class RowPass {
     const RowTables& rows = rows_[Forward ? 0 : 1 << (log_n_ - kLogRowTile)];
     const auto slot = [](int vector) { return vector & 3; };
     const Stage<4, decltype(slot), true> stage{rows.first, primes_[!Forward].row_first_matrix, slot, 4,
-                                               rows.twist + (threadIdx.x & 32)};
+                                               rows.twist + 32 * warp()};
     engine_.template run<Forward>(v, stage, q_);
   }
 

@@ -7,7 +7,7 @@ namespace fhe::cuda {
 namespace {
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, 16) inverse_rows(const InverseRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads)) inverse_rows(const InverseRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.sources.limbs);
   const Modulus& q = block.q;
   const int limb = block.limb.limb, part = block.limb.part + block.part;
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kRowThreads, 16) inverse_rows(const InverseRow
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, 16) forward_rows(const ForwardRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads)) forward_rows(const ForwardRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   Word* limb = args.x.at(block.limb.limb, block.item, block.limb.part + block.part);
   Words v;
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kRowThreads, 16) forward_rows(const ForwardRow
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, 12) divide_rows(const DivideRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 16)) divide_rows(const DivideRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   const int origin = block.limb.origin;
   Words x = {};

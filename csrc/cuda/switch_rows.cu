@@ -4,8 +4,8 @@
 #include "cuda/launch.cuh"
 #include "cuda/row_block.cuh"
 
-#ifndef FHE_SWITCH_BLOCKS
-#define FHE_SWITCH_BLOCKS 6
+#ifndef FHE_SWITCH_EXTRA
+#define FHE_SWITCH_EXTRA 88
 #endif
 
 namespace fhe::cuda {
@@ -125,7 +125,7 @@ class KeyProduct {
 };
 
 template <class Engine, bool Final>
-__global__ void __launch_bounds__(kRowThreads, FHE_SWITCH_BLOCKS)
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, FHE_SWITCH_EXTRA))
     switch_rows(const __grid_constant__ SwitchRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.limbs.limbs);
   KeyProduct<Engine> product(block, args);

@@ -44,7 +44,7 @@ struct StageTwiddles {
 };
 
 // Tensor lane 4g + t holds these four elements of its vectors.
-FHE_INLINE int tensor_element(bool strided, int t, int e) { return strided ? t + 4 * e : 4 * t + e; }
+FHE_INLINE unsigned tensor_element(bool strided, unsigned t, unsigned e) { return strided ? t + 4 * e : 4 * t + e; }
 
 // A 16 x 16 matrix as fragments: [half of the outputs][plane][lane].
 struct StageMatrix {

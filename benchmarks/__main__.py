@@ -1,0 +1,39 @@
+"""Runs benchmarks, and writes each one's results as JSON with the hardware and the commit."""
+
+import argparse
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from fhe_gpu.backend.cuda import find_card
+
+from . import cpu, engines, klss, operations, precision
+
+BENCHMARKS = {
+    module.__name__.rpartition(".")[2]: module.measure
+    for module in (operations, engines, klss, precision, cpu)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
+    parser.add_argument("--commit", help="of the code measured, where git cannot tell")
+    args = parser.parse_args()
+    describe = ["git", "describe", "--always", "--dirty"]
+    commit = args.commit or subprocess.check_output(describe, text=True).strip()
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in args.names:
+        if name == "cpu":
+            hardware = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+        else:
+            hardware = find_card(None).name
+        record = {"hardware": hardware, "commit": commit, "results": BENCHMARKS[name]()}
+        text = json.dumps(record, indent=1)
+        (args.out / f"{name}.json").write_text(text + "\n")
+        print(text, flush=True)
+
+
+main()

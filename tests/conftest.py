@@ -1,0 +1,52 @@
+import os
+
+import numpy as np
+import pytest
+
+import fhe_gpu as fhe
+from fhe_gpu.backend.cuda import find_card
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            find_card(None)
+        except fhe.DeviceError as error:
+            refuse = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
+            refuse(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _keyed(device):
+    ctx = fhe.Context(fhe.Parameters(depth=5, log_n=12, security=None), device)
+    return ctx, ctx.keygen()
+
+
+@pytest.fixture
+def ctx(_keyed):
+    """Depth 5 and 2,048 slots, with the default keys."""
+    return _keyed[0]
+
+
+@pytest.fixture
+def secret(_keyed):
+    return _keyed[1]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,68 @@
+"""The CUDA kernels, on a GPU or in the emulator, beside the CPU's with the same keys."""
+
+import random
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import fhe_gpu as fhe
+from fhe_gpu.backend import Backend
+from fhe_gpu.backend.cuda import CudaBackend, find_card
+from fhe_gpu.backend.tuning import Tuning
+
+from . import on_host
+
+
+class EmulatedBackend(Backend):
+    name = "emulator"
+    scratch_bytes = 1 << 30
+
+    def __init__(self, log_n, primes, tuning, card):
+        super().__init__(log_n, primes)
+        cuda = pytest.importorskip("fhe_gpu_kernels.emulated.cuda")
+        self.fuses = tuning.fp64_fill > 0
+
+        def upload(data):
+            return Backend.keep(Backend.__new__(Backend), np.frombuffer(data, np.uint8))
+
+        self.kernels = cuda.Ring(log_n, primes, self.roots, card, tuning.for_kernels(), upload)
+
+    def prefers_tensor_product(self, items, digits, parts):
+        return not self.fuses
+
+
+def seeded_context(params, target, tuning=None, rotations=(3,), **options):
+    """On "cpu", "gpu", "emulator" or "small emulator". Equal arguments give equal keys."""
+
+    def open_backend(_, log_n, primes, engines):
+        chosen = replace(Tuning().overridden(engines), **tuning or {})
+        if target == "gpu":
+            return CudaBackend(log_n, primes, find_card(None), chosen)
+        return EmulatedBackend(log_n, primes, chosen, card=int(target == "small emulator"))
+
+    if target == "cpu":
+        ctx = fhe.Context(params, "cpu", **options)
+    else:
+        with mock.patch("fhe_gpu.ckks.context.open_backend", open_backend):
+            ctx = fhe.Context(params, **options)
+    with seeded():
+        ctx.keygen(rotations=rotations)
+    return ctx
+
+
+def seeded():
+    return mock.patch("secrets.token_bytes", random.Random(0).randbytes)
+
+
+def assert_same_words(reference, ctx, compute, *inputs):
+    """``compute(evaluator, *inputs)`` gives an array, or a list of them."""
+    results = []
+    for evaluator in (reference._evaluator, ctx._evaluator):
+        with evaluator.backend, seeded():
+            result = compute(evaluator, *map(evaluator.backend.keep, inputs))
+            results.append(list(map(on_host, result if isinstance(result, list) else [result])))
+    for i, (expected, actual) in enumerate(zip(*results, strict=True)):
+        wrong = np.argwhere(actual != expected)
+        assert not len(wrong), f"result {i} differs in {len(wrong)} words, first at {wrong[0]}"

@@ -1,0 +1,173 @@
+"""Every CUDA engine gives the CPU's words: on a GPU, and on smaller cases in the emulator."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from benchmarks import shapes
+from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
+from support import insecure, residues
+from support.twins import assert_same_words, seeded_context
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+TARGETS = ["emulator", GPU]
+
+
+@cache
+def reference(params):
+    return seeded_context(params, "cpu")
+
+
+def check_level(ctx, level, items, rng):
+    """Every operation that switches keys or divides."""
+    params = ctx.params
+    a, b = (residues(rng, params.levels[level], items, 2, 2 * params.slots) for _ in "ab")
+
+    def compute(evaluator, a, b):
+        keys = evaluator.keys
+        results = [
+            evaluator.permute(level, a, [keys.rotations[3]]),
+            evaluator.relinearize(level, level, evaluator.tensor(level, a, b)),
+            *evaluator.permute_hoisted(level, a, [keys.conjugation]),
+        ]
+        if level:
+            results += [
+                evaluator.relinearize(level, level - 1, a, b[:, :1]),
+                evaluator.rescale(level, a),
+                evaluator.lower(level, 0, a),
+            ]
+        return results
+
+    assert_same_words(reference(params), ctx, compute, a, b)
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "small emulator"])
+@pytest.mark.parametrize("engine", NTT_ENGINES)
+@pytest.mark.parametrize("log_n", range(12, 18))
+def test_transforms_of_any_words(target, engine, log_n, rng):
+    params = insecure(0, log_n)
+    ctx = seeded_context(params, target, ntt=engine, rotations=())
+    primes = params.levels[0]
+    words = residues(rng, [2**32 - 1] * len(primes), 3 if target == "gpu" else 1, 1, 1 << log_n)
+
+    def compute(evaluator, x):
+        return [evaluator.ring.ntt(primes, x), evaluator.ring.intt(primes, x)]
+
+    assert_same_words(reference(params), ctx, compute, words)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_keys_encryption_and_pointwise_operations(target, rng):
+    params = insecure(3)
+    primes = params.levels[3]
+    a, b = residues(rng, primes, 3, 2, 4096), residues(rng, primes, 1, 2, 4096)
+    reals = rng.normal(size=(3, 4096)) * 2.0 ** rng.integers(0, 170, (3, 4096))
+
+    def compute(evaluator, a, b, reals):
+        keys = evaluator.keys
+        return [
+            keys.encryption,
+            keys.relinearization.words,
+            keys.rotations[3].words,
+            evaluator.encrypt(3, a[:, :, :1]),
+            evaluator.add(3, a, b),
+            evaluator.add(3, a, b[:, :, :1], subtract=True),
+            evaluator.affine(3, a, (-(3**40), 7), 0.25 - 2j),
+            evaluator.multiply_plain(3, a, b[:, :, 1:]),
+            evaluator.ring.from_reals(primes, reals),
+            evaluator.ring.to_reals(primes[:1], a[:1, :, :1]),
+        ]
+
+    assert_same_words(reference(params), seeded_context(params, target), compute, a, b, reals)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("bconv", BCONV_ENGINES)
+@pytest.mark.parametrize("ntt", NTT_ENGINES)
+def test_every_pair_of_engines(target, ntt, bconv, rng):
+    ctx = seeded_context(insecure(5, dnum=2), target, ntt=ntt, bconv=bconv)
+    for level in range(6) if target == "gpu" else [5]:
+        check_level(ctx, level, 3 if target == "gpu" else 1, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("log_n", range(12, 18))
+def test_every_ring_size(target, log_n, rng):
+    depth = 3 if target == "gpu" else 1
+    for ntt in NTT_ENGINES if target == "gpu" else ["butterfly"]:
+        ctx = seeded_context(insecure(depth, log_n, dnum=2), target, ntt=ntt)
+        check_level(ctx, depth, 1, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dnum", [1, 3, 9])
+@pytest.mark.parametrize("keyswitch", ["hybrid", "klss"])
+def test_every_level_and_digit_count(target, keyswitch, dnum, rng):
+    ctx = seeded_context(insecure(4, dnum=dnum), target, keyswitch=keyswitch)
+    for level in range(5):
+        check_level(ctx, level, 1 + level % 2 * (4 if target == "gpu" else 1), rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("bconv", BCONV_ENGINES)
+@pytest.mark.parametrize("wide_below", [0, 1000])
+def test_the_widest_conversion(target, bconv, wide_below, rng):
+    params = insecure(38, dnum=1)
+    assert len(params.special) >= 55
+    ctx = seeded_context(params, target, {"wide_below": wide_below}, bconv=bconv)
+    check_level(ctx, params.depth, 1, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("inner_product", ["cuda", "fp64"])
+@pytest.mark.parametrize("keyswitch", ["hybrid", "klss"])
+def test_key_products_over_a_batch(target, keyswitch, inner_product, rng):
+    params = insecure(4, dnum=9)
+    ctx = seeded_context(params, target, keyswitch=keyswitch, inner_product=inner_product)
+    check_level(ctx, 4, 19 if target == "gpu" else 5, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("inner_product", ["cuda", "fp64"])
+def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
+    params = insecure(20, scale_bits=60, dnum=43)
+    primes = params.levels[-1]
+    contexts = [seeded_context(params, t, inner_product=inner_product) for t in ("cpu", target)]
+    largest = np.array(params._key_primes, np.uint32).reshape(-1, 1, 1, 1) - 1
+    x = np.broadcast_to(np.array(primes, np.uint32).reshape(-1, 1, 1, 1) - 1, (43, 1, 2, 4096))
+
+    def compute(evaluator, x, largest):
+        evaluator.keys.relinearization.words[...] = largest
+        evaluator.keys.conjugation.words[...] = largest
+        return [
+            evaluator.relinearize(20, 19, x, x),
+            evaluator.permute(20, x, [evaluator.keys.conjugation]),
+        ]
+
+    assert_same_words(*contexts, compute, x, largest)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("limbs", [47, 19, 5])
+def test_the_benchmark_shape(limbs, rng):
+    params = shapes.cheddar()
+    check_level(seeded_context(params, "gpu"), shapes.level_with(params, limbs), 1, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_special_prime(target, rng):
+    params = shapes.warpdrive("B")
+    check_level(seeded_context(params, target), params.depth, 3, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("depth", "dnum", "items"), [(1, 1, 1), (6, 7, 3)])
+def test_a_multiplication_is_five_launches(target, depth, dnum, items):
+    ctx = seeded_context(insecure(depth, dnum=dnum), target)
+    x = ctx.encrypt(np.ones((items, 4)))
+    kernels = ctx._evaluator.backend.kernels
+    for operation, launches in [(lambda: x * x, 5), (lambda: x.rotate(3), 5), (lambda: x + x, 1)]:
+        before = kernels.launches
+        operation()
+        assert kernels.launches - before == launches
