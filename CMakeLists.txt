@@ -5,7 +5,7 @@ set(FHE_CUDA "AUTO" CACHE STRING "Build the CUDA extension: ON, OFF, or AUTO if 
 set(FHE_CUDA_ARCHITECTURES "80;90a" CACHE STRING "Machine code to build; the first also gives PTX")
 set(FHE_CUDA_FLAGS "" CACHE STRING "More flags for nvcc")
 option(FHE_MONTGOMERY_TWIDDLES "Multiply by twiddles Montgomery's way, not Shoup's" OFF)
-option(FHE_EMULATOR "Also build the CUDA kernels for the host, for the tests" OFF)
+option(FHE_EMULATOR "Also build the CUDA kernels for an x86-64 Linux host, for the tests" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -60,7 +60,7 @@ elseif(FHE_CUDA AND NOT FHE_CUDA STREQUAL "AUTO")
   message(FATAL_ERROR "FHE_CUDA is ON, but nvcc was not found. Put it on PATH or set CUDA_HOME.")
 endif()
 
-if(FHE_EMULATOR)
+if(FHE_EMULATOR AND CMAKE_SYSTEM MATCHES "Linux" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   list(TRANSFORM CUDA_KERNELS REPLACE ".+" "csrc/cuda/\\0.cu" OUTPUT_VARIABLE kernels)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
   pybind11_add_module(emulated ${CUDA_HOST_SOURCES} ${kernels} tests/emulator/device.cpp)

@@ -100,7 +100,9 @@ def rotate_many(x: Ciphertext, steps: Iterable[int]) -> list[Ciphertext]:
     evaluator, level = require_ciphertext("x", x)._evaluator, x._level
     routes = [x._route("rotate", step) for step in steps]
     first_keys = list(dict.fromkeys(route[0] for route in routes if route))
-    started = dict(zip(first_keys, evaluator.permute_hoisted(level, x._words, first_keys), strict=True))
+    started = dict(
+        zip(first_keys, evaluator.permute_hoisted(level, x._words, first_keys), strict=True)
+    )
     return [x._with(started[route[0]])._permuted(route[1:]) if route else x for route in routes]
 
 
@@ -134,7 +136,8 @@ def _transform(ctx: Context, residues: Array, inverse: bool) -> Array:
     with ring.backend:
         words = ring.backend.dense(residues).reshape(shape[0], shape[1], 1, ring.n)
         transform = ring.intt if inverse else ring.ntt
-        return transform(primes[: shape[0]], words).reshape(shape)
+        # The result is the caller's, and may outlive the context's own memory.
+        return transform(primes[: shape[0]], words, xp.empty_like(words)).reshape(shape)
 
 
 def _require_product(value: object) -> Product:
@@ -153,7 +156,9 @@ def _product(x: Ciphertext, y: object, level: int) -> Product:
     evaluator = x._evaluator
     if isinstance(y, Ciphertext):
         layout = x._joint_layout(y)
-        return Product(evaluator, evaluator.tensor(level, x._at(level), y._at(level)), level, layout)
+        return Product(
+            evaluator, evaluator.tensor(level, x._at(level), y._at(level)), level, layout
+        )
     plain = as_plaintext(evaluator, y)
     layout = x._layout.merged(plain._layout)
     words = evaluator.multiply_plain(level, x._at(level), plain._at(level))

@@ -5,9 +5,9 @@ import operator
 import numpy as np
 import pandas as pd
 import pytest
+from support import insecure, on_host, precision_bits
 
 import fhe_gpu as fhe
-from support import insecure, on_host, precision_bits
 
 OPERATORS = [operator.add, operator.sub, operator.mul]
 

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+from support import insecure, on_host, precision_bits
 
 import fhe_gpu as fhe
-from support import insecure, on_host, precision_bits
 
 
 @pytest.mark.parametrize("slots", [1, 4, 2048])

@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 import pytest
+from support import insecure, residues
+from support.twins import assert_same_words, seeded_context
 
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
-from support import insecure, residues
-from support.twins import assert_same_words, seeded_context
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 TARGETS = ["emulator", GPU]
@@ -47,7 +47,7 @@ def check_level(ctx, level, items, rng):
 @pytest.mark.parametrize("log_n", range(12, 18))
 def test_transforms_of_any_words(target, engine, log_n, rng):
     params = insecure(0, log_n)
-    ctx = seeded_context(params, target, ntt=engine, rotations=())
+    ctx = seeded_context(params, target, ntt=engine, rotations=None)
     primes = params.levels[0]
     words = residues(rng, [2**32 - 1] * len(primes), 3 if target == "gpu" else 1, 1, 1 << log_n)
 

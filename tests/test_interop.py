@@ -7,9 +7,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support import insecure, on_host, precision_bits
 
 import fhe_gpu as fhe
-from support import insecure, on_host, precision_bits
 
 
 @pytest.fixture
@@ -81,6 +81,26 @@ def test_a_ciphertext_moves_between_streams(gpu):
         with cupy.cuda.Stream(non_blocking=True):
             y = step(y)
     assert ((+y).at_level(1) * 1)._words.get().tobytes() == expected.tobytes()
+
+
+@pytest.mark.gpu
+def test_gpu_memory_is_freed_with_its_context():
+    import cupy
+
+    def use_a_context():
+        ctx = fhe.Context(insecure(10, 16), "cuda")
+        ctx.keygen(rotations=[])
+        x = ctx.encrypt(np.ones((16, 4)))
+        for _ in range(3):
+            x = x * x
+        return list(ctx._evaluator.backend._pool._blocks), fhe.ops.ntt(
+            ctx, cupy.ones((1, 1, 2**16), "u4")
+        )
+
+    blocks, kept = use_a_context()
+    assert blocks
+    assert all(block.memory is None for block in blocks)
+    assert kept.get().any()
 
 
 def test_threads_give_the_words_of_a_serial_run(device):

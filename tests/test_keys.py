@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import insecure, on_host, precision_bits
 
 import fhe_gpu as fhe
-from support import insecure, on_host, precision_bits
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import on_host, precision_bits
 
 import fhe_gpu as fhe
-from support import on_host, precision_bits
 
 
 def test_the_steps_of_a_product(ctx, secret, rng):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import insecure, precision_bits
 
 import fhe_gpu as fhe
-from support import insecure, precision_bits
 
 # Each keeps magnitudes at 1 or less, and takes at most two levels.
 STEPS = [

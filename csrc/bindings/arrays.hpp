@@ -36,8 +36,13 @@ struct type_caster<fhe::View> {
     const auto shape = array.attr("shape").cast<std::array<int, 4>>();
     const auto strides = array.attr("strides").cast<std::array<std::size_t, 4>>();
     fhe::require(strides[3] == sizeof(fhe::Word), "the words of a limb must be contiguous");
-    value = {static_cast<fhe::Word*>(fhe::address(array)), shape[0], shape[1], shape[2],
-             strides[0] / 4, shape[1] == 1 ? 0 : strides[1] / 4, strides[2] / 4};
+    value = {static_cast<fhe::Word*>(fhe::address(array)),
+             shape[0],
+             shape[1],
+             shape[2],
+             strides[0] / 4,
+             shape[1] == 1 ? 0 : strides[1] / 4,
+             strides[2] / 4};
     return true;
   }
 };

@@ -29,8 +29,8 @@ py::class_<Ring> bind_protocol(py::module_& module) {
   def("add", [](Ring& self, const Basis& basis, View out, View a, View b, bool subtract) {
     self.run(&basis, Add{{out}, a, b, subtract});
   });
-  def("scale", [](Ring& self, const Basis& basis, View out, View a,
-                  const std::vector<Word>& factor, const std::vector<Word>& offset) {
+  def("scale", [](Ring& self, const Basis& basis, View out, View a, const std::vector<Word>& factor,
+                  const std::vector<Word>& offset) {
     const std::size_t count = 2 * out.limbs;
     require(out.limbs <= kMaxLimbs && factor.size() == count && offset.size() == count,
             "expected two constants a limb");

@@ -17,9 +17,9 @@ FHE_INLINE void butterfly(V& x, V& y, W w, const Modulus& q) {
   if constexpr (Forward) {
     const V u = q.below_2q(x), v = mul_twiddle(y, w, q);
     x = u + v;
-    y = u - v - V(q.minus_2q);
+    y = u - v + V(q.twice);
   } else {
-    const V difference = x - y - V(q.minus_2q);
+    const V difference = x - y + V(q.twice);
     x = q.below_2q(x + y);
     y = mul_twiddle(difference, w, q);
   }

@@ -33,7 +33,8 @@ struct Lift {
     for (int limb = 0; limb < out.limbs; limb++) {
       const Modulus q = site.basis[limb].q;
       V x = q.reduce(V::gather(words[used - 1]));
-      for (int w = used - 2; w >= 0; w--) x = q.add(q.mul(x, q.radix), q.reduce(V::gather(words[w])));
+      for (int w = used - 2; w >= 0; w--)
+        x = q.add(q.mul(x, q.radix), q.reduce(V::gather(words[w])));
       x = select_below(V::gather(positive), V(1), q.sub(V(0), x), x);
       x.store(out.at(limb, site.item / out.parts, site.item % out.parts) + site.index);
     }

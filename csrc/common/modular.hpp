@@ -51,15 +51,16 @@ struct alignas(2 * alignof(V)) Shoup {
 using Constant = Shoup<Word>;
 
 struct alignas(16) Modulus {
-  // The negations are stored because the compiler fuses add_min only with a loaded operand.
-  Word value, minus_q, minus_2q;
-  Word inverse;    // q^-1 mod 2^32
-  Constant radix;  // 2^32 mod q
+  // The multiples are stored because the compiler fuses add_min only if it cannot relate them.
+  Word value, minus_q, minus_2q, twice;
+  Constant radix;   // 2^32 mod q
+  Word inverse;     // q^-1 mod 2^32
   Word reciprocal;  // floor(2^32 / q)
-  Word two_to_47;  // 2^47 mod q
+  Word two_to_47;   // 2^47 mod q
 
   static Modulus of(Word q) {
-    Modulus m{q, 0 - q, 0 - 2 * q, 1, {}, Word((Wide(1) << 32) / q), Word((Wide(1) << 47) % q)};
+    Modulus m{
+        q, 0 - q, 0 - 2 * q, 2 * q, {}, 1, Word((Wide(1) << 32) / q), Word((Wide(1) << 47) % q)};
     for (int i = 0; i < 5; i++) m.inverse *= 2 - q * m.inverse;
     m.radix = m.constant(Wide(1) << 32);
     return m;

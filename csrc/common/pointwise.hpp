@@ -46,9 +46,12 @@ struct Add : OverResidues {
   template <class V>
   FHE_INLINE void apply(const Site& site) const {
     const Modulus q = site.modulus();
-    for (int part = 0; part < out.parts; part++) {
-      const V x = site.load<V>(a, part), y = site.load<V>(b, part);
-      site.store(out, part, subtract ? q.sub(x, y) : q.add(x, y));
+    // Two parts at a time keep enough loads in flight.
+    for (int part = 0; part < out.parts; part += 2) {
+      const V x0 = site.load<V>(a, part), x1 = site.load<V>(a, part + 1);
+      const V y0 = site.load<V>(b, part), y1 = site.load<V>(b, part + 1);
+      site.store(out, part, subtract ? q.sub(x0, y0) : q.add(x0, y0));
+      if (part + 1 < out.parts) site.store(out, part + 1, subtract ? q.sub(x1, y1) : q.add(x1, y1));
     }
   }
 };

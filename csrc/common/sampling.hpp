@@ -100,7 +100,8 @@ struct Gaussian {
     double* to = out.data + std::size_t(site.item) * site.n + 8 * site.index;
     FHE_UNROLL
     for (int i = 0; i < 8; i++) {
-      const V low = block[2 * i], sign = block[2 * i + 1] >> 31, high = block[2 * i + 1] ^ (sign << 31);
+      const V low = block[2 * i], sign = block[2 * i + 1] >> 31,
+              high = block[2 * i + 1] ^ (sign << 31);
       V size(0);
       for (int k = 0; k < kTail; k++) {
         const V borrow = select_below(low, V(Word(beyond[k])), V(1), V(0));

@@ -52,9 +52,11 @@ Ring::Table Ring::table(const Modulus& q, Word root, bool forward) const {
   const Roots roots(log_n, q, root, forward);
   const int rows = n / kRow;
   Table result;
-  for (int node = 0; node < 16 * rows; node++) result.nodes.push_back(q.constant(roots.twiddle(node)));
+  for (int node = 0; node < 16 * rows; node++)
+    result.nodes.push_back(q.constant(roots.twiddle(node)));
   for (int node = rows; node < 2 * rows; node++) {
-    result.row_twist.push_back(sixteen(q, [&](int column) { return roots.row_twist(node, column); }));
+    result.row_twist.push_back(
+        sixteen(q, [&](int column) { return roots.row_twist(node, column); }));
   }
   for (int i = 0; i < 16; i++) {
     result.last.push_back(sixteen(q, [&](int node) { return roots.stage_twiddle(node, i); }));

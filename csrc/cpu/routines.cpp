@@ -83,6 +83,7 @@ void scaled_minus(Word* out, const Word* x, Constant factor, int n, const Modulu
 
 }  // namespace
 
-const Routines kRoutines{FHE_NAME(FHE_ISA), run, forward, inverse, overflow, combine, dot, scaled_minus};
+const Routines kRoutines{FHE_NAME(FHE_ISA), run,     forward, inverse,
+                         overflow,          combine, dot,     scaled_minus};
 
 }  // namespace fhe::cpu::FHE_ISA

@@ -25,11 +25,14 @@ FHE_DEVICE int coefficient_offset(int log_rows, int row, int column) {
   return tile_offset((column & 1) + (row >> 8), x >> 4, x & 15);
 }
 
-template <class Engine>
+// `LogN` is the ring's, or 0 for any ring.
+template <class Engine, int LogN = 0>
 class ColumnPass {
  public:
   FHE_DEVICE explicit ColumnPass(const Tables& tables)
-      : engine_(tables), primes_(tables.primes), log_rows_(tables.log_n - kLogRow) {}
+      : engine_(tables),
+        primes_(tables.primes),
+        log_rows_((LogN ? LogN : tables.log_n) - kLogRow) {}
 
   // From coefficients below 4q in `tile`, which is overwritten, to tile `index` of `out`.
   FHE_DEVICE void forward(Word* out, int index, Word* tile, int prime, const Modulus& q) const {
@@ -71,10 +74,12 @@ class ColumnPass {
   // First-stage vector 2c + h is words c, c + 16, ... of half h. Second-stage vector 2i + h is its
   // sixteenth i.
   FHE_DEVICE auto strided(Word* tile) const {
-    return addresses(engine_, true, tile, [](Place p) { return tile_offset(p.vector & 1, p.element, p.vector >> 1); });
+    return addresses(engine_, true, tile,
+                     [](Place p) { return tile_offset(p.vector & 1, p.element, p.vector >> 1); });
   }
   FHE_DEVICE auto runs(Word* tile) const {
-    return addresses(engine_, false, tile, [](Place p) { return p.element / 4 * kSegment + 4 * p.vector; });
+    return addresses(engine_, false, tile,
+                     [](Place p) { return p.element / 4 * kSegment + 4 * p.vector; });
   }
   template <class T>
   FHE_DEVICE auto between(T* limb, int index) const {
@@ -96,8 +101,11 @@ class ColumnPass {
 
   template <bool Forward>
   FHE_DEVICE void second_stage(Words& v, const PrimeTables& t, const Modulus& q) const {
-    const auto slot = [&](int vector) { return (vector >> 1) + (tall() ? 16 * (vector & 1) : 0); };
-    const Stage<32, decltype(slot)> stage{t.column_second, t.second_matrix, slot};
+    constexpr int kNextTable = sizeof t.column_second[0] / sizeof(Pair);
+    const auto slot = [&](int vector) {
+      return (vector >> 1) + (tall() ? kNextTable * (vector & 1) : 0);
+    };
+    const Stage<16, decltype(slot)> stage{t.column_second[0], t.second_matrix, slot};
     engine_.template run<Forward>(v, stage, q);
   }
 

@@ -1,7 +1,8 @@
 // Base conversion as a matrix product between column tiles in shared memory.
 //
-// One call is one warp's share: 64 positions of kGroup targets, from `terms` rows of words below
-// 2^30. The results are below 3q. Targets past `last` have zero constants and are never read.
+// One warp's share is 64 positions of kGroup targets, from `terms` rows of words below 2^30. The
+// results are below 3q. Rows up to a multiple of eight, and targets past `last`, meet zero
+// constants.
 #pragma once
 
 #include "cuda/column_pass.cuh"
@@ -11,17 +12,24 @@ namespace fhe::cuda {
 // The strides spread the rows of a fragment over the banks.
 constexpr int kSourceStride = kColumnWords, kTargetStride = kColumnWords + 4;
 
-struct CudaConversion {
+// A conversion is made before the barrier that `run` must wait for, and starts loading its
+// constants.
+class CudaConversion {
+ public:
   static FHE_DEVICE int group_quads(int terms) { return 2 * terms; }
 
-  static FHE_DEVICE void run(Word* out, const Word* in, int terms, const Quad* matrix,
-                             const Limb* targets, int last) {
+  FHE_DEVICE CudaConversion(int terms, const Quad* matrix, const Limb* targets, int last)
+      : terms_(terms), last_(last), matrix_(matrix), targets_(targets) {}
+
+  FHE_DEVICE void run(Word* out, const Word* in) const {
     const int half = lane_index() >> 4, at = 4 * (lane_index() & 15);
-    const auto modulus = [&](int i) -> const Modulus& { return targets[min(4 * half + i, last)].q; };
+    const auto modulus = [&](int i) -> const Modulus& {
+      return targets_[min(4 * half + i, last_)].q;
+    };
     Wide sums[16] = {};
-    for (int term = 0; term < terms; term++) {
+    for (int term = 0; term < terms_; term++) {
       const Quad y = load_quad(in + term * kSourceStride + at);
-      const Quad w = load<Cache::Table>(matrix + 2 * term + half);
+      const Quad w = load<Cache::Table>(matrix_ + 2 * term + half);
       FHE_UNROLL
       for (int i = 0; i < 16; i++) sums[i] += Wide(w.at[i / 4]) * y.at[i % 4];
       // Eight terms add less than 2q to a high word.
@@ -39,53 +47,83 @@ struct CudaConversion {
     }
     store_quads(v, [&](int j) { return out + (4 * half + j) * kTargetStride + at; });
   }
+
+ private:
+  int terms_, last_;
+  const Quad* matrix_;
+  const Limb* targets_;
 };
 
-// The left operand is eight targets by two planes. A lane's quad of data feeds four products, which
-// leave it two quads of one target.
+// The left operand is 16 positions by eight terms, and the right one plane of the eight targets.
+// Lane 4g + t is left with positions 2g and 2g + 1 of targets 2t and 2t + 1.
 template <class Unit>
-struct TensorConversion {
+class TensorConversion {
+  using Number = typename Unit::Number;
   static constexpr int kPairs = Unit::kPlanes / 2;
 
+ public:
   static FHE_DEVICE int group_quads(int terms) { return (terms + 7) / 8 * kPairs * 32; }
 
-  static FHE_DEVICE void run(Word* out, const Word* in, int terms, const Quad* matrix,
-                             const Limb* targets, int last) {
-    using Number = typename Unit::Number;
-    const int g = lane_index() >> 2, t = lane_index() & 3;
-    const Modulus q = targets[min(g, last)].q;
-    _Pragma("unroll 1")
-    for (int at = 0; at < 64; at += 32) {
-      Number sums[4][kPairs][4];
-      const auto add_terms = [&](int step) {
-        const Word* y = in + at + 4 * g;
-        const Quad y0 = load_quad(y + min(8 * step + t, terms - 1) * kSourceStride);
-        const Quad y1 = load_quad(y + min(8 * step + t + 4, terms - 1) * kSourceStride);
+  FHE_DEVICE TensorConversion(int terms, const Quad* matrix, const Limb* targets, int last)
+      : terms_(terms),
+        matrix_(matrix + lane_index()),
+        q_{targets[unsigned(min(2 * t(), last))].q, targets[unsigned(min(2 * t() + 1, last))].q} {
+    FHE_UNROLL
+    for (int i = 0; i < 2 * kPairs; i++) {
+      if (i < kPairs || terms > 8) held_[i] = load<Cache::Table>(matrix_ + 32 * i);
+    }
+  }
+
+  FHE_DEVICE void run(Word* out, const Word* in) const {
+    out += 2 * t() * kTargetStride + 2 * g();
+    in += t() * kSourceStride + 2 * g();
+    if (terms_ <= 8) return product<1, false>(out, in);
+    if (terms_ <= 16) return product<2, false>(out, in);
+    product<2, true>(out, in);
+  }
+
+ private:
+  static FHE_DEVICE int g() { return lane_index() >> 2; }
+  static FHE_DEVICE int t() { return lane_index() & 3; }
+
+  // `Held` steps of eight terms have their constants in registers, and `More` may follow.
+  template <int Held, bool More>
+  FHE_DEVICE void product(Word* out, const Word* in) const {
+    FHE_UNROLL
+    for (int at = 0; at < 64; at += 16) {
+      Number sums[Unit::kPlanes][4];
+      FHE_UNROLL
+      for (int i = 0; i < 4 * Unit::kPlanes; i++)
+        sums[i / 4][i % 4] = Unit::start(i / 4, q_[i % 2]);
+      const auto add_terms = [&](int step, auto constants) {
+        const auto* y = reinterpret_cast<const uint2*>(in + 8 * step * kSourceStride + at);
+        const uint2 low = y[0], high = y[2 * kSourceStride];
+        const Number a[4] = {Unit::operand(low.x), Unit::operand(low.y), Unit::operand(high.x),
+                             Unit::operand(high.y)};
         FHE_UNROLL
         for (int pair = 0; pair < kPairs; pair++) {
-          const Quad w = load<Cache::Table>(matrix + (step * kPairs + pair) * 32 + lane_index());
-          const Number a[4] = {Unit::operand(w.at[0]), Unit::operand(w.at[1]), Unit::operand(w.at[2]),
-                               Unit::operand(w.at[3])};
-          FHE_UNROLL
-          for (int e = 0; e < 4; e++) mma(sums[e][pair], a, Unit::operand(y0.at[e]), Unit::operand(y1.at[e]));
+          const Quad w = constants(step * kPairs + pair);
+          mma(sums[2 * pair], a, Unit::operand(w.at[0]), Unit::operand(w.at[1]));
+          mma(sums[2 * pair + 1], a, Unit::operand(w.at[2]), Unit::operand(w.at[3]));
         }
       };
       FHE_UNROLL
-      for (int i = 0; i < 16 * kPairs; i++) sums[i % 4][i / 16][i / 4 % 4] = Unit::start(i / 8, q);
-      add_terms(0);
-      _Pragma("unroll 1")
-      for (int step = 1; 8 * step < terms; step++) add_terms(step);
-      FHE_UNROLL
-      for (int side = 0; side < 2; side++) {
-        Quad result;
-        FHE_UNROLL
-        for (int e = 0; e < 4; e++) {
-          result.at[e] = Unit::reduce([&](int p) { return sums[e][p / 2][p % 2 * 2 + side]; }, q);
-        }
-        store_quad(out + g * kTargetStride + at + 8 * t + 4 * side, result);
+      for (int step = 0; step < Held; step++) add_terms(step, [&](int i) { return held_[i]; });
+      _Pragma("unroll 1") for (int step = Held; More && 8 * step < terms_; step++) {
+        add_terms(step, [&](int i) { return load<Cache::Table>(matrix_ + 32 * i); });
       }
+      const auto result = [&](int e) {
+        return Unit::reduce([&](int p) { return sums[p][e]; }, q_[e % 2]);
+      };
+      *reinterpret_cast<uint2*>(out + at) = {result(0), result(2)};
+      *reinterpret_cast<uint2*>(out + at + kTargetStride) = {result(1), result(3)};
     }
   }
+
+  int terms_;
+  const Quad* matrix_;
+  Modulus q_[2];
+  Quad held_[2 * kPairs] = {};
 };
 
 }  // namespace fhe::cuda

@@ -7,6 +7,8 @@
 namespace fhe::cuda {
 namespace {
 
+constexpr unsigned kSharedPercent = 71;
+
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
@@ -36,20 +38,28 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
                     void* arguments) {
   if (shared_words > max_shared_words) {
     throw Error("a base conversion needs " + std::to_string(shared_words / 256) +
-                " KiB of shared memory, but this GPU has " + std::to_string(max_shared_words / 256) +
-                "; use parameters with a larger dnum");
+                " KiB of shared memory, but this GPU has " +
+                std::to_string(max_shared_words / 256) + "; use parameters with a larger dnum");
   }
   if (4 * shared_words > 48 << 10 && !large_kernels_.count(kernel)) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                int(4 * max_shared_words)));
     large_kernels_.insert(kernel);
   }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(unsigned(grid.x), grid.y, grid.z), dim3(threads),
-                                  4 * shared_words, reinterpret_cast<cudaStream_t>(stream),
-                                  &overlap, overlaps_launches_};
+  // Overlapping kernels ask for the same split between shared memory and L1, so that one can
+  // start beside the other. Large blocks are left the split that holds most of them.
+  cudaLaunchAttribute overlap[2] = {};
+  overlap[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap[0].val.programmaticStreamSerializationAllowed = 1;
+  overlap[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+  overlap[1].val.sharedMemCarveout = kSharedPercent;
+  const bool two_fit = 200 * shared_words < kSharedPercent * max_shared_words;
+  const cudaLaunchConfig_t config{dim3(unsigned(grid.x), grid.y, grid.z),
+                                  dim3(threads),
+                                  4 * shared_words,
+                                  reinterpret_cast<cudaStream_t>(stream),
+                                  overlap,
+                                  overlaps_launches_ ? 1u + two_fit : 0u};
   check(cudaLaunchKernelExC(&config, kernel, &arguments));
   launches++;
 }

@@ -22,7 +22,8 @@ class Device {
  public:
   explicit Device(int index);
 
-  void launch(const void* kernel, Grid grid, int threads, std::size_t shared_words, void* arguments);
+  void launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
+              void* arguments);
 
   int multiprocessors = 0;
   std::size_t max_shared_words = 0;

@@ -47,7 +47,7 @@ struct Butterfly {
       const int p = Forward ? i : 7 - i;
       pairs[p] = load<Cache::Table>(p == 0 && Stage::kTwisted
                                         ? stage.twist + lane_index()
-                                        : &stage.twiddles.layered[p][stage.slot(lane_index())]);
+                                        : stage.twiddles.layered[p] + stage.slot(lane_index()));
     }
     one_layer<Forward, Forward ? 1 : 8>(v, pairs, stage, q);
     one_layer<Forward, Forward ? 2 : 4>(v, pairs, stage, q);
@@ -57,7 +57,8 @@ struct Butterfly {
 
  private:
   template <bool Forward, int Blocks, class Stage>
-  static FHE_DEVICE void one_layer(Words& v, const Pair (&pairs)[8], const Stage& stage, const Modulus& q) {
+  static FHE_DEVICE void one_layer(Words& v, const Pair (&pairs)[8], const Stage& stage,
+                                   const Modulus& q) {
     if constexpr (Blocks == 1 && Stage::kTwisted) {
       // The twist's product stands in for the reduction of the word that has no twiddle.
       FHE_UNROLL
@@ -66,7 +67,7 @@ struct Butterfly {
         const Word a = Forward ? mul_twiddle(x, pairs[0].at[0], q) : x;
         const Word b = Forward ? mul_twiddle(y, pairs[0].at[1], q) : y;
         x = Forward ? a + b : mul_twiddle(a + b, pairs[0].at[0], q);
-        y = Forward ? a - b - q.minus_2q : mul_twiddle(a - b - q.minus_2q, pairs[0].at[1], q);
+        y = Forward ? a - b + q.twice : mul_twiddle(a - b + q.twice, pairs[0].at[1], q);
       }
     } else if (Blocks << stage.depth >= 16) {
       layer<Forward, Blocks>(v, [&](int i) { return pairs[i / 2].at[i % 2]; }, q);
@@ -100,7 +101,7 @@ struct TensorCores {
  private:
   template <class Stage>
   FHE_DEVICE void powers(Words& v, const Stage& stage, const Modulus& q) const {
-    const Pair* mine = &stage.twiddles.powers[lane_index() % 4 * 2][stage.slot(lane_index() / 4)];
+    const Pair* mine = stage.twiddles.powers[lane_index() % 4 * 2] + stage.slot(lane_index() / 4);
     Pair pairs[2];
     FHE_UNROLL
     for (int i = 0; i < 16; i++) {
@@ -149,7 +150,8 @@ struct TensorCores {
         }
         FHE_UNROLL
         for (int i = 0; i < 4; i++) {
-          result[first + i / 2 * 4 + 2 * half + i % 2] = Unit::reduce([&](int p) { return sums[p][i]; }, q);
+          result[first + i / 2 * 4 + 2 * half + i % 2] =
+              Unit::reduce([&](int p) { return sums[p][i]; }, q);
         }
       }
     }
@@ -167,9 +169,10 @@ struct Fused {
 
   // A block of two warps spreads them over the eight ranks, and blocks take turns.
   FHE_DEVICE explicit Fused(const Tables& tables)
-      : butterfly(tables), tensor(tables),
-        on_tensor_cores(int((warp_index() * (blockDim.x == 64 ? 4 : 1) + blockIdx.x + blockIdx.y) % 8) <
-                        tables.tensor_warps) {}
+      : butterfly(tables),
+        tensor(tables),
+        on_tensor_cores(int((warp_index() * (blockDim.x == 64 ? 4 : 1) + blockIdx.x + blockIdx.y) %
+                            8) < tables.tensor_warps) {}
 
   FHE_DEVICE Place lane(bool strided) const {
     return on_tensor_cores ? tensor.lane(strided) : butterfly.lane(strided);
@@ -199,10 +202,14 @@ struct Tag {
 template <class F>
 void with_engine(NttEngine engine, F f) {
   switch (engine) {
-    case NttEngine::Butterfly: return f(Tag<Butterfly>{});
-    case NttEngine::Int8: return f(Tag<TensorCores<Int8>>{});
-    case NttEngine::Fp64: return f(Tag<TensorCores<Fp64>>{});
-    case NttEngine::Fused: return f(Tag<Fused>{});
+    case NttEngine::Butterfly:
+      return f(Tag<Butterfly>{});
+    case NttEngine::Int8:
+      return f(Tag<TensorCores<Int8>>{});
+    case NttEngine::Fp64:
+      return f(Tag<TensorCores<Fp64>>{});
+    case NttEngine::Fused:
+      return f(Tag<Fused>{});
   }
 }
 

@@ -26,14 +26,15 @@ struct Operands {
 
 // A thread takes four positions of `Items` items and two parts.
 template <int Items>
-__global__ void __launch_bounds__(kThreads) cuda_product(const __grid_constant__ InnerProductArguments args) {
+__global__ void __launch_bounds__(kThreads)
+    cuda_product(const __grid_constant__ InnerProductArguments args) {
   const Operands in{args};
-  const int pairs = args.out.parts / 2, first = blockIdx.x / pairs * Items, part = blockIdx.x % pairs * 2;
+  const int pairs = args.out.parts / 2, first = blockIdx.x / pairs * Items,
+            part = blockIdx.x % pairs * 2;
   const int at = 4 * (blockIdx.y * kThreads + threadIdx.x);
   Wide sums[Items][8] = {};
   await_previous();
-  _Pragma("unroll 2")
-  for (int d = 0; d < args.digits.size; d++) {
+  _Pragma("unroll 2") for (int d = 0; d < args.digits.size; d++) {
     const Quad key[2] = {load_quad(in.key(d, part) + at), load_quad(in.key(d, part + 1) + at)};
     FHE_UNROLL
     for (int i = 0; i < Items; i++) {
@@ -49,13 +50,16 @@ __global__ void __launch_bounds__(kThreads) cuda_product(const __grid_constant__
   for (int i = 0; i < 2 * Items; i++) {
     Quad result;
     FHE_UNROLL
-    for (int e = 0; e < 4; e++) result.at[e] = in.q.mul(in.q.montgomery(sums[i / 2][i % 2 * 4 + e]), in.q.radix);
-    if (first + i / 2 < args.out.items) store_quad(args.out.at(in.index, first + i / 2, part + i % 2) + at, result);
+    for (int e = 0; e < 4; e++)
+      result.at[e] = in.q.mul(in.q.montgomery(sums[i / 2][i % 2 * 4 + e]), in.q.radix);
+    if (first + i / 2 < args.out.items)
+      store_quad(args.out.at(in.index, first + i / 2, part + i % 2) + at, result);
   }
 }
 
 // A warp takes four positions of 16 items and 8 parts. The key is split into planes as it is read.
-__global__ void __launch_bounds__(kThreads) fp64_product(const __grid_constant__ InnerProductArguments args) {
+__global__ void __launch_bounds__(kThreads)
+    fp64_product(const __grid_constant__ InnerProductArguments args) {
   const Operands in{args};
   const int g = lane_index() >> 2, t = lane_index() & 3, tiles = (args.out.parts + 7) / 8;
   const int first = blockIdx.x / tiles * 16 + g, first_part = blockIdx.x % tiles * 8;
@@ -71,13 +75,15 @@ __global__ void __launch_bounds__(kThreads) fp64_product(const __grid_constant__
       const int d = step + t + i / 2 * 4, item = first + i % 2 * 8;
       if (d >= args.digits.size) continue;
       if (item < args.out.items) x[i] = load_quad(in.digit(item, d) + at);
-      if (i % 2 == 0 && first_part + g < args.out.parts) key[i / 2] = load_quad(in.key(d, first_part + g) + at);
+      if (i % 2 == 0 && first_part + g < args.out.parts)
+        key[i / 2] = load_quad(in.key(d, first_part + g) + at);
     }
     FHE_UNROLL
     for (int e = 0; e < 4; e++) {
-      const double a[4] = {Fp64::operand(x[0].at[e]), Fp64::operand(x[1].at[e]), Fp64::operand(x[2].at[e]),
-                           Fp64::operand(x[3].at[e])};
-      mma(sums[e][0], a, Fp64::operand(key[0].at[e] & 0x7fff), Fp64::operand(key[1].at[e] & 0x7fff));
+      const double a[4] = {Fp64::operand(x[0].at[e]), Fp64::operand(x[1].at[e]),
+                           Fp64::operand(x[2].at[e]), Fp64::operand(x[3].at[e])};
+      mma(sums[e][0], a, Fp64::operand(key[0].at[e] & 0x7fff),
+          Fp64::operand(key[1].at[e] & 0x7fff));
       mma(sums[e][1], a, Fp64::operand(key[0].at[e] >> 15), Fp64::operand(key[1].at[e] >> 15));
     }
   }
@@ -89,7 +95,8 @@ __global__ void __launch_bounds__(kThreads) fp64_product(const __grid_constant__
     for (int e = 0; e < 4; e++) {
       result.at[e] = in.q.mul(Fp64::reduce([&](int p) { return sums[e][p][i]; }, in.q), in.q.radix);
     }
-    if (item < args.out.items && part < args.out.parts) store_quad(args.out.at(in.index, item, part) + at, result);
+    if (item < args.out.items && part < args.out.parts)
+      store_quad(args.out.at(in.index, item, part) + at, result);
   }
 }
 
@@ -98,7 +105,8 @@ __global__ void __launch_bounds__(kThreads) fp64_product(const __grid_constant__
 void launch_inner_product(Device& device, ProductEngine engine, const InnerProductArguments& args) {
   const View& out = args.out;
   const auto run = [&](auto kernel, int items, int parts, int positions) {
-    const std::size_t tiles = std::size_t((out.items + items - 1) / items) * ((out.parts + parts - 1) / parts);
+    const std::size_t tiles =
+        std::size_t((out.items + items - 1) / items) * ((out.parts + parts - 1) / parts);
     launch(device, kernel, {tiles, (1 << args.log_n) / positions, out.limbs}, kThreads, 0, args);
   };
   if (engine == ProductEngine::Fp64) {

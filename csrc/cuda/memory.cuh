@@ -28,9 +28,12 @@ FHE_DEVICE T load(const T* from) {
   using Raw = std::conditional_t<sizeof(T) == 16, uint4,
                                  std::conditional_t<sizeof(T) == 8, uint2, unsigned>>;
   const Raw* raw = reinterpret_cast<const Raw*>(from);
-  if constexpr (Policy == Cache::Table) return bit_cast<T>(__ldg(raw));
-  else if constexpr (Policy == Cache::Once) return bit_cast<T>(__ldcs(raw));
-  else return bit_cast<T>(*raw);
+  if constexpr (Policy == Cache::Table)
+    return bit_cast<T>(__ldg(raw));
+  else if constexpr (Policy == Cache::Once)
+    return bit_cast<T>(__ldcs(raw));
+  else
+    return bit_cast<T>(*raw);
 }
 
 template <Cache Policy = Cache::Plain>
@@ -43,6 +46,5 @@ FHE_DEVICE void store_quad(Word* to, const Quad& quad) {
 }
 
 FHE_DEVICE unsigned lane_index() { return threadIdx.x & 31; }
-FHE_DEVICE int warp_index() { return threadIdx.x >> 5; }
 
 }  // namespace fhe::cuda

@@ -27,13 +27,15 @@ FHE_DEVICE void column_block(const Tables& tables, const Limb& limb, Word* out, 
   const auto natural = [&](int j) { return row(j) * kRow + (first << log_columns) + column; };
   const auto staged = [&](int j, int e) -> Word& {
     const int tile = (column + e) >> log_columns;
-    return tiles[tile * kWarpWords + coefficient_offset(log_rows, row(j), column + e - (tile << log_columns))];
+    return tiles[tile * kWarpWords +
+                 coefficient_offset(log_rows, row(j), column + e - (tile << log_columns))];
   };
   Word* tile = tiles + warp_index() * kWarpWords;
   Words v;
   if constexpr (Forward) {
     load_quads<Cache::Once>(v, [&](int j) { return in + natural(j); });
-    each_word(v, [&](int j, int e, Word& x) { staged(j, e) = q.mul_lazy(x, Constant{1, q.reciprocal}); });
+    each_word(
+        v, [&](int j, int e, Word& x) { staged(j, e) = q.mul_lazy(x, Constant{1, q.reciprocal}); });
     __syncthreads();
     pass.forward(out, first + warp_index(), tile, limb.prime, q);
   } else {
@@ -45,18 +47,21 @@ FHE_DEVICE void column_block(const Tables& tables, const Limb& limb, Word* out, 
 }
 
 template <class Engine, bool Forward>
-__global__ void __launch_bounds__(32 * kColumnWarps, resident_blocks<Engine>(32 * kColumnWarps)) ntt_columns(const NttArguments args) {
+__global__ void __launch_bounds__(32 * kColumnWarps, resident_blocks<Engine>(32 * kColumnWarps))
+    ntt_columns(const NttArguments args) {
   const int log_blocks = args.tables.log_n - kLogColumnTile - 3;
   const int item = blockIdx.x >> log_blocks, block = blockIdx.x - (item << log_blocks);
   const int part = blockIdx.y, i = blockIdx.z;
   await_previous();
   column_block<Engine, Forward, Cache::Once>(args.tables, args.basis[i], args.out.at(i, item, part),
-                                             args.x.at(i, item, part), block * kColumnWarps, shared_memory());
+                                             args.x.at(i, item, part), block * kColumnWarps,
+                                             shared_memory());
 }
 
 // The half-done limb stays in shared memory.
 template <class Engine, bool Forward>
-__global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 * kWholeWarps)) whole_ntt(const NttArguments args) {
+__global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 * kWholeWarps))
+    whole_ntt(const NttArguments args) {
   const Limb& limb = args.basis[blockIdx.z];
   const Modulus q = limb.q;
   const int n = 1 << args.tables.log_n, warps = blockDim.x / 32;
@@ -72,7 +77,8 @@ __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 *
   await_previous();
   if constexpr (Forward) columns(half_done, in);
   for (int tile = warp_index() / 2; tile < n / kRowTile; tile += warps / 2) {
-    const RowPass<Engine> pass(args.tables, tiles + warp_index() / 2 * kExchangeWords, tile, limb.prime, q);
+    const RowPass<Engine> pass(args.tables, tiles + warp_index() / 2 * kExchangeWords, tile,
+                               limb.prime, q);
     Words v;
     if constexpr (Forward) {
       pass.template load_columns<Cache::Plain>(v, half_done);

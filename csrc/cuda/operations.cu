@@ -28,8 +28,8 @@ template <class Op>
 void launch_one(Device& device, const Limb* basis, int log_n, const Op& op) {
   const Extent extent = op.extent();
   const int log_blocks = log_n - __builtin_ctz(extent.words * Op::kGpuWidth * kThreads);
-  launch(device, operation<Op>, {std::size_t(extent.items) << log_blocks, extent.limbs}, kThreads, 0,
-         Arguments<Op>{basis, 1 << log_n, log_blocks, op});
+  launch(device, operation<Op>, {std::size_t(extent.items) << log_blocks, extent.limbs}, kThreads,
+         0, Arguments<Op>{basis, 1 << log_n, log_blocks, op});
 }
 
 }  // namespace

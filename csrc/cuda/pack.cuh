@@ -23,14 +23,20 @@ struct alignas(4 * Width) Pack {
   Pack() = default;
   FHE_INLINE explicit Pack(Word x) : Pack(of([&](int) { return x; })) {}
 
-  static FHE_INLINE Pack counting(Word first) { return of([&](int i) { return first + i; }); }
-  static FHE_INLINE Pack gather(const Word* from) { return of([&](int i) { return from[i]; }); }
+  static FHE_INLINE Pack counting(Word first) {
+    return of([&](int i) { return first + i; });
+  }
+  static FHE_INLINE Pack gather(const Word* from) {
+    return of([&](int i) { return from[i]; });
+  }
   FHE_INLINE void scatter(Word* to) const { memcpy(to, at, sizeof at); }
   static FHE_INLINE Pack load(const Word* from) { return *reinterpret_cast<const Pack*>(from); }
   FHE_INLINE void store(Word* to) const { *reinterpret_cast<Pack*>(to) = *this; }
 
-#define FHE_LANEWISE(name, Second, value) \
-  friend FHE_INLINE Pack name(Pack a, Second b) { return of([&](int i) { return value; }); }
+#define FHE_LANEWISE(name, Second, value)         \
+  friend FHE_INLINE Pack name(Pack a, Second b) { \
+    return of([&](int i) { return value; });      \
+  }
   FHE_LANEWISE(operator+, Pack, a.at[i] + b.at[i])
   FHE_LANEWISE(operator-, Pack, a.at[i] - b.at[i])
   FHE_LANEWISE(operator*, Pack, a.at[i] * b.at[i])

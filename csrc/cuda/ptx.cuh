@@ -14,6 +14,9 @@ FHE_DEVICE Word* shared_memory() {
   return words;
 }
 
+// The shuffle tells the compiler that every lane agrees, so that it can use uniform registers.
+FHE_DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x >> 5, 0); }
+
 // Lets the next kernel be scheduled, then waits for the one before. Until then a kernel may read
 // tables only, and write nothing.
 FHE_DEVICE void await_previous() {
@@ -22,12 +25,19 @@ FHE_DEVICE void await_previous() {
 #endif
 }
 
-// Starts fetching into L2. One thread asks for the whole range.
-FHE_DEVICE void prefetch(const Word* first, int words) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(4 * words));
-#endif
+// Starts a copy of 16 bytes from global to shared memory, which await_copies finishes. Data on its
+// last use is the first to leave L2.
+FHE_DEVICE void copy_quad_async(Word* to, const Word* from, bool last_use) {
+  Wide first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                   Word(__cvta_generic_to_shared(to))),
+               "l"(from), "l"(last_use ? first : normal)
+               : "memory");
 }
+
+FHE_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Both products are c += a b with a 16 x 8 and b 8 x 8, counting four bytes as one entry. Lane
 // 4g + t holds a[g][t], a[g + 8][t], a[g][t + 4], a[g + 8][t + 4]; b[t][g], b[t + 4][g]; and

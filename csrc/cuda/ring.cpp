@@ -47,14 +47,16 @@ void Ring::run(const Basis* basis, const Operation& operation) {
 
 void Ring::ntt(const Basis& basis, View out, View x) {
   const NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (fits_in_shared_memory(device, log_n)) return launch_whole_ntt(device, tuning_.columns, true, args);
+  if (fits_in_shared_memory(device, log_n))
+    return launch_whole_ntt(device, tuning_.columns, true, args);
   launch_ntt_columns(device, tuning_.columns, true, args);
   launch_forward_rows(device, tuning_.rows, {tables_, list(basis.on_device), out, out.parts});
 }
 
 void Ring::intt(const Basis& basis, View out, View x, View space) {
   NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (fits_in_shared_memory(device, log_n)) return launch_whole_ntt(device, tuning_.columns, false, args);
+  if (fits_in_shared_memory(device, log_n))
+    return launch_whole_ntt(device, tuning_.columns, false, args);
   Scratch scratch(space, n);
   args.x = inverse_rows(basis.on_device, x, {}, out.items, out.parts, scratch);
   launch_ntt_columns(device, tuning_.columns, false, args);
@@ -98,9 +100,12 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
                       View key, const Indices& digits, Word move, View space) {
   const Job& digit = up.plan.jobs.at(0);
   Scratch scratch(space, n);
-  const View raised = scratch.take(digit.sources + digit.targets, out.items, digits.size);
   const View removed = scratch.take(down.sources.size, out.items, 2);
-  const View lowered = scratch.take(out.limbs, out.items, 2);
+  View raised = scratch.take(a.limbs, out.items, digits.size);
+  // What follows is dead when `lowered` is written. Reusing it spares L2 the write-back.
+  const View lowered = Scratch(scratch).take(out.limbs, out.items, 2);
+  raised.limbs +=
+      scratch.take(digit.sources + digit.targets - a.limbs, out.items, digits.size).limbs;
   const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
   convert_columns(up, raised, switched, b.data);
   launch_switch_rows(device, tuning_.rows,

@@ -50,7 +50,8 @@ class Ring : public RingShape {
  private:
   template <class T>
   Buffer<T> upload(const std::vector<T>& values) const;
-  View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts, Scratch& scratch);
+  View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts,
+                    Scratch& scratch);
   void convert_columns(const Conversion& conversion, View out, View x, bool montgomery_input);
 
   Tuning tuning_;

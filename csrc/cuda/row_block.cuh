@@ -11,8 +11,6 @@ inline Grid row_grid(const Tables& tables, int limbs, int items, int parts) {
   return {std::size_t(items), parts << (tables.log_n - kLogRowTile), limbs};
 }
 
-constexpr int kDividingWords = kExchangeWords + kRowTile;
-
 template <class Engine>
 struct RowBlock {
   const int index = blockIdx.z, item = blockIdx.x, part;
@@ -21,22 +19,23 @@ struct RowBlock {
   const RowPass<Engine> pass;
 
   FHE_DEVICE RowBlock(const Tables& tables, const Limb* limbs)
-      : part(blockIdx.y >> (tables.log_n - kLogRowTile)), limb(limbs[index]), q(limb.q),
-        pass(tables, shared_memory(), blockIdx.y - (part << (tables.log_n - kLogRowTile)), limb.prime, q) {}
+      : part(blockIdx.y >> (tables.log_n - kLogRowTile)),
+        limb(limbs[index]),
+        q(limb.q),
+        pass(tables, shared_memory(), blockIdx.y - (part << (tables.log_n - kLogRowTile)),
+             limb.prime, q) {}
 
-  // Stores x * factor - lowered, for any x. Needs kDividingWords of shared memory.
-  FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, const Word* lowered,
-                                 Word move) const {
-    Words v;
-    pass.template load_columns<Cache::Once>(v, lowered);
+  // Stores x * factor - v, for any x and half-done v. `spare` is as in RowPass::store_moved.
+  FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, Words& v, Word move,
+                                 Word* spare) const {
     pass.forward(v);
     each_word(v, [&](int j, int e, Word& y) {
-      y = q.below_q(q.below_2q(q.mul_lazy(x[4 * j + e], factor) - q.below_2q(y) - q.minus_2q));
+      y = q.below_q(q.below_2q(q.mul_lazy(x[4 * j + e], factor) - q.below_2q(y) + q.twice));
     });
     if (move == 1) {
       pass.store_values(v, out);
     } else {
-      pass.store_moved(v, out, move, shared_memory() + kExchangeWords);
+      pass.store_moved(v, out, move, spare);
     }
   }
 };

@@ -18,11 +18,24 @@ class RowPass {
  public:
   // `exchange` is kExchangeWords of shared memory.
   FHE_DEVICE RowPass(const Tables& tables, Word* exchange, int tile, int prime, const Modulus& q)
-      : engine_(tables), exchange_(exchange), primes_(tables.primes + 2 * prime),
+      : engine_(tables),
+        exchange_(exchange),
+        primes_(tables.primes + 2 * prime),
         rows_(tables.rows + (2 * prime << (tables.log_n - kLogRowTile)) + tile),
-        log_n_(tables.log_n), tile_(tile), q_(q) {}
+        log_n_(tables.log_n),
+        tile_(tile),
+        q_(q) {}
 
   FHE_DEVICE int start() const { return tile_ * kRowTile; }
+  FHE_DEVICE const Engine& engine() const { return engine_; }
+
+  // Where a lane's quads of a transformed limb are.
+  template <class T>
+  FHE_DEVICE auto values(T* limb) const {
+    return of_warp(false, limb + start(), [](Place p) {
+      return p.vector / 16 * kRow + p.vector % 16 * 4 + 16 * p.element;
+    });
+  }
 
   template <Cache Policy>
   FHE_DEVICE void load_values(Words& v, const Word* limb) const {
@@ -32,12 +45,19 @@ class RowPass {
   FHE_DEVICE void store_values(const Words& v, Word* limb) const { store_quads(v, values(limb)); }
 
   // Stores with exponents multiplied by `move`. That takes the 16 words of a vector to another
-  // vector, in a rotated order; `spare` is kRowTile words of shared memory in which to reorder them.
+  // vector, in a rotated order; `spare` is kRowTile words of shared memory in which to reorder
+  // them.
   FHE_DEVICE void store_moved(Words& v, Word* limb, Word move, Word* spare) const {
     const Place lane = engine_.lane(false);
-    const auto vector = [&](int j) { return 32 * warp() + lane.vector + engine_.step(false, j, 0).vector; };
-    const auto element = [&](int j, int e) { return lane.element + engine_.step(false, j, e).element; };
-    const auto slot = [&](int j, Word natural) { return spare + vector(j) + natural % 16 * kRowThreads; };
+    const auto vector = [&](int j) {
+      return 32 * warp() + lane.vector + engine_.step(false, j, 0).vector;
+    };
+    const auto element = [&](int j, int e) {
+      return lane.element + engine_.step(false, j, e).element;
+    };
+    const auto slot = [&](int j, Word natural) {
+      return spare + vector(j) + natural % 16 * kRowThreads;
+    };
     int first[4];
     FHE_UNROLL
     for (int j = 0; j < 4; j++) first[j] = moved_index(start() + 16 * vector(j), move, log_n_);
@@ -46,7 +66,8 @@ class RowPass {
       return slot(j, reverse_bits(first[j], 4) + reverse_nibble(element(j, e)) * move);
     });
     __syncwarp();
-    load_words<Cache::Plain>(v, [&](int j, int e) { return slot(j, reverse_nibble(element(j, e))); });
+    load_words<Cache::Plain>(v,
+                             [&](int j, int e) { return slot(j, reverse_nibble(element(j, e))); });
     store_quads(v, [&](int j) { return limb + position(first[j] & ~15) + 16 * element(j, 0); });
   }
 
@@ -78,7 +99,7 @@ class RowPass {
   }
 
  private:
-  static FHE_DEVICE unsigned warp() { return warp_index() & 1; }
+  static FHE_DEVICE unsigned warp() { return threadIdx.x / 32 % 2; }
   static FHE_DEVICE int reverse_nibble(int x) {
     return (x & 1) << 3 | (x & 2) << 1 | (x & 4) >> 1 | (x & 8) >> 3;
   }
@@ -93,15 +114,10 @@ class RowPass {
   FHE_DEVICE auto between(T* limb) const {
     return of_warp(true, limb + start(), [](Place p) { return p.vector + 64 * p.element; });
   }
-  template <class T>
-  FHE_DEVICE auto values(T* limb) const {
-    return of_warp(false, limb + start(), [](Place p) {
-      return p.vector / 16 * kRow + p.vector % 16 * 4 + 16 * p.element;
-    });
-  }
   FHE_DEVICE auto strided() const {
     return of_warp(true, exchange_, [](Place p) {
-      return p.vector / 16 * kExchangeQuad + p.vector % 4 * kExchangeRow + p.vector / 4 % 4 + 4 * p.element;
+      return p.vector / 16 * kExchangeQuad + p.vector % 4 * kExchangeRow + p.vector / 4 % 4 +
+             4 * p.element;
     });
   }
   FHE_DEVICE auto runs() const {
@@ -111,11 +127,16 @@ class RowPass {
   }
 
   template <bool Forward>
+  FHE_DEVICE const RowTables& rows() const {
+    return rows_[Forward ? 0 : 1 << (log_n_ - kLogRowTile)];
+  }
+
+  template <bool Forward>
   FHE_DEVICE void first_stage(Words& v) const {
-    const RowTables& rows = rows_[Forward ? 0 : 1 << (log_n_ - kLogRowTile)];
+    const RowTables& rows = this->rows<Forward>();
     const auto slot = [](int vector) { return vector & 3; };
-    const Stage<4, decltype(slot), true> stage{rows.first, primes_[!Forward].row_first_matrix, slot, 4,
-                                               rows.twist + 32 * warp()};
+    const Stage<4, decltype(slot), true> stage{rows.first, primes_[!Forward].row_first_matrix, slot,
+                                               4, rows.twist + 32 * warp()};
     engine_.template run<Forward>(v, stage, q_);
   }
 

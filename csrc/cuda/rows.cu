@@ -7,7 +7,8 @@ namespace fhe::cuda {
 namespace {
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads)) inverse_rows(const InverseRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads))
+    inverse_rows(const InverseRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.sources.limbs);
   const Modulus& q = block.q;
   const int limb = block.limb.limb, part = block.limb.part + block.part;
@@ -25,7 +26,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads)) forward_rows(const ForwardRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads))
+    forward_rows(const ForwardRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   Word* limb = args.x.at(block.limb.limb, block.item, block.limb.part + block.part);
   Words v;
@@ -37,16 +39,19 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 16)) divide_rows(const DivideRowsArguments args) {
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 16))
+    divide_rows(const DivideRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   const int origin = block.limb.origin;
-  Words x = {};
+  Words x = {}, v;
   await_previous();
+  block.pass.template load_columns<Cache::Once>(
+      v, args.lowered.at(block.index, block.item, block.part));
   if (origin >= 0) {
     block.pass.template load_values<Cache::Once>(x, args.x.at(origin, block.item, block.part));
   }
-  block.store_quotient(args.out.at(block.index, block.item, block.part), x, block.limb.factor,
-                       args.lowered.at(block.index, block.item, block.part), args.move);
+  block.store_quotient(args.out.at(block.index, block.item, block.part), x, block.limb.factor, v,
+                       args.move, shared_memory() + kExchangeWords);
 }
 
 }  // namespace
@@ -54,21 +59,24 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
 void launch_inverse_rows(Device& device, NttEngine engine, const InverseRowsArguments& args) {
   const Grid grid = row_grid(args.tables, args.sources.size, args.out.items, args.out.parts);
   with_engine(engine, [&](auto tag) {
-    launch(device, inverse_rows<typename decltype(tag)::Type>, grid, kRowThreads, kExchangeWords, args);
+    launch(device, inverse_rows<typename decltype(tag)::Type>, grid, kRowThreads, kExchangeWords,
+           args);
   });
 }
 
 void launch_forward_rows(Device& device, NttEngine engine, const ForwardRowsArguments& args) {
   const Grid grid = row_grid(args.tables, args.targets.size, args.x.items, args.parts);
   with_engine(engine, [&](auto tag) {
-    launch(device, forward_rows<typename decltype(tag)::Type>, grid, kRowThreads, kExchangeWords, args);
+    launch(device, forward_rows<typename decltype(tag)::Type>, grid, kRowThreads, kExchangeWords,
+           args);
   });
 }
 
 void launch_divide_rows(Device& device, NttEngine engine, const DivideRowsArguments& args) {
   const Grid grid = row_grid(args.tables, args.targets.size, args.out.items, args.out.parts);
   with_engine(engine, [&](auto tag) {
-    launch(device, divide_rows<typename decltype(tag)::Type>, grid, kRowThreads, kDividingWords, args);
+    launch(device, divide_rows<typename decltype(tag)::Type>, grid, kRowThreads,
+           kExchangeWords + kRowTile, args);
   });
 }
 

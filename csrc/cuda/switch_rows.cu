@@ -3,10 +3,7 @@
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/row_block.cuh"
-
-#ifndef FHE_SWITCH_EXTRA
-#define FHE_SWITCH_EXTRA 88
-#endif
+#include "cuda/row_queue.cuh"
 
 namespace fhe::cuda {
 namespace {
@@ -14,70 +11,61 @@ namespace {
 template <class Engine>
 class KeyProduct {
  public:
-  FHE_DEVICE KeyProduct(const RowBlock<Engine>& block, const SwitchRowsArguments& args)
-      : block_(block), args_(args), origin_(block.limb.origin), owner_(block.limb.owner),
-        key_limb_(block.limb.key_limb) {}
+  FHE_DEVICE KeyProduct(const RowBlock<Engine>& block, RowQueue<Engine>& queue,
+                        const SwitchRowsArguments& args)
+      : block_(block), queue_(queue), args_(args) {}
 
-  // Both parts of the sum, over 2^32 and below 2q. `after` is the limb that the caller reads next.
+  // Both parts of the sum, over 2^32 and below 3q. Leaves `after`, if any, requested.
   FHE_DEVICE void compute(Words& first, Words& second, const Word* after) {
-    const int digits = args_.digits.size;
-    Words v;
+    const int digits = args_.digits.size, owner = block_.limb.owner;
+    const Word* raised = args_.raised.at(block_.limb.origin, block_.item, 0);
+    const Word* key = args_.key.at(block_.limb.key_limb, 0, 0);
     // The limb's own digit needs no transform, and goes first.
-    int digit = owner_ >= 0 ? owner_ : 0;
-    fetch_key(digit);
-    if (owner_ >= 0) start_with_operands(v);
-    _Pragma("unroll 1")
-    for (int step = 0; step < digits; step++) {
-      const int next = digit + 1 == digits ? 0 : digit + 1;
-      const bool transform = digit != owner_;
-      if (transform) block_.pass.template load_columns<Cache::Once>(v, raised(digit));
-      if (step + 1 < digits) {
-        fetch(raised(next));
-        fetch_key(next);
-      } else if (after) {
-        fetch(after);
+    int digit = owner >= 0 ? owner : 0, left = digits;
+    const auto request_next = [&] {
+      FHE_UNROLL
+      for (int part = 0; part < 2; part++) {
+        queue_.request_key(
+            part, key + args_.digits[digit] * args_.key.item_stride + part * args_.key.part_stride,
+            gridDim.x == 1);
       }
-      if (transform) block_.pass.forward(v);
-      accumulate(v, digit);
-      // The high words start below q / 2, and each digit adds less than q.
-      if (step % 2) each_sum([&](Wide& sum) { sum = block_.q.fold(sum); });
-      digit = next;
+      digit = digit + 1 == digits ? 0 : digit + 1;
+      const Word* next = --left ? raised + digit * args_.raised.part_stride : after;
+      if (next) queue_.request_columns(next);
+    };
+    Words v;
+    if (owner >= 0) {
+      request_next();
+      start_with_operands(v);
+      accumulate(v);
+    } else {
+      queue_.request_columns(raised);
+    }
+    // The high words start below 3q / 4, and each digit adds less than q.
+    _Pragma("unroll 1") for (int room = owner >= 0 ? 3 : 4; room; room = min(left, 2)) {
+      _Pragma("unroll 1") for (; room && left; room--) {
+        queue_.take_columns(v);
+        request_next();
+        block_.pass.forward(v);
+        accumulate(v);
+      }
+      FHE_UNROLL
+      for (int i = 0; i < 32; i++) sums_[i / 16][i % 16] = block_.q.fold(sums_[i / 16][i % 16]);
     }
     FHE_UNROLL
     for (int i = 0; i < 16; i++) {
-      first[i] = block_.q.below_2q(block_.q.montgomery(sums_[0][i]));
-      second[i] = block_.q.below_2q(block_.q.montgomery(sums_[1][i]));
+      first[i] = block_.q.montgomery(sums_[0][i]);
+      second[i] = block_.q.montgomery(sums_[1][i]);
     }
-  }
-
-  FHE_DEVICE void fetch(const Word* limb) const {
-#ifndef FHE_NO_PREFETCH
-    if (threadIdx.x == 0) prefetch(limb + block_.pass.start(), kRowTile);
-#endif
   }
 
  private:
-  FHE_DEVICE const Word* raised(int digit) const { return args_.raised.at(origin_, block_.item, digit); }
-  FHE_DEVICE const Word* key(int digit, int part) const {
-    return args_.key.at(key_limb_, args_.digits[digit], part);
-  }
-  FHE_DEVICE void fetch_key(int digit) const {
-    if (block_.item == 0) {
-      fetch(key(digit, 0));
-      fetch(key(digit, 1));
-    }
-  }
   FHE_DEVICE void load_part(Words& v, const View& view, int part) const {
-    block_.pass.template load_values<Cache::Once>(v, view.at(origin_, block_.item, part));
+    block_.pass.template load_values<Cache::Once>(v,
+                                                  view.at(block_.limb.origin, block_.item, part));
   }
 
-  template <class F>
-  FHE_DEVICE void each_sum(F f) {
-    FHE_UNROLL
-    for (int i = 0; i < 32; i++) f(sums_[i / 16][i % 16]);
-  }
-
-  // Leaves the part that is switched in `v`.
+  // Leaves the part that is switched in `v`, below q.
   FHE_DEVICE void start_with_operands(Words& v) {
     const Modulus& q = block_.q;
     Words a0;
@@ -91,7 +79,7 @@ class KeyProduct {
       for (int i = 0; i < 16; i++) {
         sums_[0][i] = Wide(a0[i]) * b0[i];
         sums_[1][i] = Wide(a0[i]) * b1[i] + Wide(v[i]) * b0[i];
-        v[i] = q.mul_lazy(q.montgomery(Wide(v[i]) * b1[i]), q.radix);
+        v[i] = q.mul(q.montgomery(Wide(v[i]) * b1[i]), q.radix);
       }
     } else {
       Words a1 = {};
@@ -104,42 +92,44 @@ class KeyProduct {
     }
   }
 
-  FHE_DEVICE void accumulate(const Words& v, int digit) {
-    Words k[2];
+  FHE_DEVICE void accumulate(const Words& v) {
+    await_copies();
     FHE_UNROLL
-    for (int part = 0; part < 2; part++) {
-      if (gridDim.x == 1) {
-        block_.pass.template load_values<Cache::Once>(k[part], key(digit, part));
-      } else {
-        block_.pass.template load_values<Cache::Plain>(k[part], key(digit, part));
-      }
+    for (int j = 0; j < 8; j++) {
+      const Quad key = queue_.key(j / 4, j % 4);
+      FHE_UNROLL
+      for (int e = 0; e < 4; e++) sums_[j / 4][j % 4 * 4 + e] += Wide(v[j % 4 * 4 + e]) * key.at[e];
     }
-    FHE_UNROLL
-    for (int i = 0; i < 32; i++) sums_[i / 16][i % 16] += Wide(v[i % 16]) * k[i / 16][i % 16];
   }
 
   const RowBlock<Engine>& block_;
+  RowQueue<Engine>& queue_;
   const SwitchRowsArguments& args_;
-  const int origin_, owner_, key_limb_;
   Wide sums_[2][16] = {};
 };
 
 template <class Engine, bool Final>
-__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, FHE_SWITCH_EXTRA))
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 64))
     switch_rows(const __grid_constant__ SwitchRowsArguments args) {
   const RowBlock<Engine> block(args.tables, args.limbs.limbs);
-  KeyProduct<Engine> product(block, args);
+  RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
   const auto lowered = [&](int part) { return args.lowered.at(block.index, block.item, part); };
   Words x = {}, second = {};
   await_previous();
-  if (block.limb.origin >= 0) product.compute(x, second, Final ? lowered(0) : nullptr);
-  if constexpr (Final) product.fetch(lowered(1));
-  _Pragma("unroll 1")
-  for (int part = 0; part < 2; part++) {
+  if (block.limb.origin >= 0) {
+    KeyProduct<Engine>(block, queue, args).compute(x, second, Final ? lowered(0) : nullptr);
+  } else if constexpr (Final) {
+    queue.request_columns(lowered(0));
+  }
+  _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
     Word* out = args.out.at(block.index, block.item, part);
     if constexpr (Final) {
-      block.store_quotient(out, x, block.limb.montgomery_factor, lowered(part), args.move);
+      Words v;
+      queue.take_columns(v);
+      if (part == 0) queue.request_columns(lowered(1));
+      block.store_quotient(out, x, block.limb.montgomery_factor, v, args.move, queue.spare());
     } else {
+      each_word(x, [&](int, int, Word& word) { word = block.q.below_2q(word); });
       block.pass.inverse(x, out);
     }
     each_word(x, [&](int j, int e, Word& word) { word = second[4 * j + e]; });
@@ -153,7 +143,7 @@ void launch_switch_rows(Device& device, NttEngine engine, const SwitchRowsArgume
   with_engine(engine, [&](auto tag) {
     using Engine = typename decltype(tag)::Type;
     launch(device, args.lowered.data ? switch_rows<Engine, true> : switch_rows<Engine, false>, grid,
-           kRowThreads, kDividingWords, args);
+           kRowThreads, kExchangeWords + RowQueue<Engine>::kWords, args);
   });
 }
 

@@ -27,7 +27,10 @@ Word plane_of(ProductEngine engine, Word constant, int plane, const Modulus& q) 
 class TableBuilder {
  public:
   TableBuilder(int log_n, const Modulus& q, Word root, bool forward)
-      : log_n_(log_n), rows_(1 << (log_n - kLogRow)), q_(q), forward_(forward),
+      : log_n_(log_n),
+        rows_(1 << (log_n - kLogRow)),
+        q_(q),
+        forward_(forward),
         roots_(log_n, q, root, forward) {}
 
   PrimeTables prime() const {
@@ -35,7 +38,10 @@ class TableBuilder {
     const bool tall = rows_ > 256;
     const int depth = std::min(log_n_ - kLogRow - 4, 4);
     fill(t.column_first, true, depth, [&](int half) { return tall ? 2 + half : 1; });
-    fill(t.column_second, false, 4, [&](int i) { return rows_ / 16 + i % (rows_ / 16); });
+    for (int half = 0; half < 2; half++) {
+      fill(t.column_second[half], false, 4,
+           [&](int i) { return rows_ / 16 + (16 * half + i) % (rows_ / 16); });
+    }
     fill(t.row_second, false, 4, [](int i) { return i; });
     set(t.top.at[0], roots_.twiddle(1), q_);
     fill(t.column_first_matrix, true, depth);
@@ -84,8 +90,10 @@ class TableBuilder {
         const int output = tensor_element(strided, lane / 8, 2 * half + lane / 4 % 2);
         for (int e = 0; e < 4; e++) {
           const Word entry = matrix_entry(tensor_element(strided, lane % 4, e), output, depth);
-          for (int p = 0; p < 4; p++) m.int8[half][p][lane].at[e] = plane_of(ProductEngine::Int8, entry, p, q_);
-          for (int p = 0; p < 2; p++) m.fp64[half][p][lane].at[e] = plane_of(ProductEngine::Fp64, entry, p, q_);
+          for (int p = 0; p < 4; p++)
+            m.int8[half][p][lane].at[e] = plane_of(ProductEngine::Int8, entry, p, q_);
+          for (int p = 0; p < 2; p++)
+            m.fp64[half][p][lane].at[e] = plane_of(ProductEngine::Fp64, entry, p, q_);
         }
       }
     }
@@ -106,7 +114,8 @@ void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job&
     if (target >= job.targets || term >= terms) return 0;
     const Modulus& q = plan.targets[job.first_target + target].q;
     const Word constant = plan.matrix[job.first_entry + target * terms + term];
-    return engine == ProductEngine::Cuda ? q.mul(constant, q.radix) : plane_of(engine, constant, plane, q);
+    return engine == ProductEngine::Cuda ? q.mul(constant, q.radix)
+                                         : plane_of(engine, constant, plane, q);
   };
   if (engine == ProductEngine::Cuda) {
     for (int term = 0; term < terms; term++) {
@@ -121,8 +130,8 @@ void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job&
     for (int plane = 0; plane < (engine == ProductEngine::Int8 ? 4 : 2); plane += 2) {
       for (int lane = 0; lane < 32; lane++) {
         const int row = lane / 4, term = step + lane % 4;
-        out.push_back({entry(row, term, plane), entry(row, term, plane + 1),
-                       entry(row, term + 4, plane), entry(row, term + 4, plane + 1)});
+        out.push_back({entry(row, term, plane), entry(row, term + 4, plane),
+                       entry(row, term, plane + 1), entry(row, term + 4, plane + 1)});
       }
     }
   }
@@ -136,7 +145,8 @@ HostTables transform_tables(const RingShape& ring, const std::vector<Word>& root
     for (bool forward : {true, false}) {
       const TableBuilder builder(ring.log_n, ring.moduli[i], roots.at(i), forward);
       tables.primes.push_back(builder.prime());
-      for (int tile = 0; tile < ring.n / kRowTile; tile++) tables.rows.push_back(builder.rows(tile));
+      for (int tile = 0; tile < ring.n / kRowTile; tile++)
+        tables.rows.push_back(builder.rows(tile));
     }
   }
   return tables;
@@ -148,7 +158,8 @@ std::vector<Quad> conversion_matrices(const ConversionPlan& plan, ProductEngine 
   for (const Job& job : plan.jobs) {
     jobs.push_back(job);
     jobs.back().first_entry = int(quads.size());
-    for (int first = 0; first < job.targets; first += kGroup) append_group(quads, plan, job, first, engine);
+    for (int first = 0; first < job.targets; first += kGroup)
+      append_group(quads, plan, job, first, engine);
   }
   return quads;
 }

@@ -44,7 +44,9 @@ struct StageTwiddles {
 };
 
 // Tensor lane 4g + t holds these four elements of its vectors.
-FHE_INLINE unsigned tensor_element(bool strided, unsigned t, unsigned e) { return strided ? t + 4 * e : 4 * t + e; }
+FHE_INLINE unsigned tensor_element(bool strided, unsigned t, unsigned e) {
+  return strided ? t + 4 * e : 4 * t + e;
+}
 
 // A 16 x 16 matrix as fragments: [half of the outputs][plane][lane].
 struct StageMatrix {
@@ -54,13 +56,13 @@ struct StageMatrix {
 // One prime in one direction.
 struct PrimeTables {
   StageTwiddles<2> column_first;
-  StageTwiddles<32> column_second;
+  StageTwiddles<16> column_second[2];  // the second is for columns of 512
   StageTwiddles<16> row_second;
   Pair top;  // the ninth layer of a column of 512
   StageMatrix column_first_matrix, row_first_matrix, second_matrix;
 };
 
-constexpr int kLogRowTile = 10, kRowTile = 1 << kLogRowTile;           // four rows
+constexpr int kLogRowTile = 10, kRowTile = 1 << kLogRowTile;          // four rows
 constexpr int kLogColumnTile = 9, kColumnTile = 1 << kLogColumnTile;  // one or more columns
 
 // Four rows of one prime in one direction.

@@ -59,7 +59,7 @@ class Backend:
 
     def dense(self, array: Array) -> Array:
         """A user's array, copied only if kernels cannot read it where it is."""
-        return np.require(array, requirements="CAE")
+        return np.require(array, requirements=("C", "A", "E"))
 
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         """Whether a key product of this shape should run on FP64 tensor cores."""
@@ -95,7 +95,7 @@ def import_optional(name: str) -> Any:
     try:
         return __import__(name)
     except ImportError as error:
-        extra = "cuda" if name == "cupy" else name
+        extra = {"cupy": "cuda", "sklearn": "demo"}.get(name, name)
         raise DeviceError(
             f"{name} cannot be imported ({error}). Install fhe_gpu with its [{extra}] extra."
         ) from error

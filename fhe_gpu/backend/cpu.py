@@ -11,7 +11,11 @@ from .base import Backend
 def thread_count() -> int:
     setting = os.environ.get("FHE_GPU_THREADS")
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
     if not setting.isdecimal() or not 0 < int(setting) <= 4096:
         raise ValueError(f"FHE_GPU_THREADS must be a number from 1 to 4096, not {setting!r}")
     return int(setting)

@@ -14,12 +14,15 @@ import numpy as np
 from ..errors import DeviceError
 from ..params import Primes
 from .base import Backend, import_optional, is_instance, plain_tensor
+from .pool import Pool
 from .protocol import Array
 from .tuning import Tuning, fragment_fill
 
+_WORD = np.dtype(np.uint32)
+
 
 class Card(NamedTuple):
-    index: int
+    ordinal: int
     name: str
     memory: int
 
@@ -78,22 +81,22 @@ class CudaBackend(Backend):
     def __init__(self, log_n: int, primes: Primes, card: Card, tuning: Tuning) -> None:
         super().__init__(log_n, primes)
         self.xp = cupy = import_optional("cupy")
-        self.name = f"cuda:{card.index}"
+        self.name = f"cuda:{card.ordinal}"
         self.scratch_bytes = card.memory // 4
         self.fuses = tuning.fp64_fill > 0
         self._fp64_fill = tuning.fp64_fill
-        self._index = card.index
-        self._pool = cupy.cuda.MemoryPool()
+        self._index = card.ordinal
+        self._pool = Pool(cupy)
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
         self._stream = cupy.cuda.Stream.null
         extension = _extension()
         self._failure = extension.Error
         try:
-            with cupy.cuda.Device(card.index):
+            with cupy.cuda.Device(card.ordinal):
                 upload = partial(_upload, cupy, self._pool)
                 self._ring = extension.Ring(
-                    log_n, primes, self.roots, card.index, tuning.for_kernels(), upload
+                    log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload
                 )
                 cupy.fft.fft(cupy.zeros(2, complex))  # the encoder needs cuFFT and NVRTC
         except (RuntimeError, ImportError, OSError, extension.Error) as error:
@@ -136,13 +139,22 @@ class CudaBackend(Backend):
             stream = nullcontext()
             if follow and torch and torch.cuda.is_initialized():
                 handle = torch.cuda.current_stream(self._index).cuda_stream
-                stream = cuda.Stream.from_external(_ForeignStream(handle)) if handle else cuda.Stream.null
+                stream = (
+                    cuda.Stream.from_external(_ForeignStream(handle))
+                    if handle
+                    else cuda.Stream.null
+                )
             with stream, self:
                 yield
 
     def allocate(self, shape: tuple[int, ...], dtype: type) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         return self.xp.ndarray(shape, dtype, self._pool.malloc(size))
+
+    def words(self, limbs: int, items: int, parts: int) -> Array:
+        # Spelt out, because small operations are bound by the host's time.
+        memory = self._pool.malloc(4 * limbs * items * parts * self.n)
+        return self.xp.ndarray((limbs, items, parts, self.n), _WORD, memory)
 
     def dense(self, array: Array) -> Array:
         readable = array.flags.c_contiguous and array.data.ptr % 16 == 0
@@ -164,7 +176,7 @@ class CudaBackend(Backend):
         return array.get() if like == "numpy" else array
 
 
-def _upload(cupy: Any, pool: Any, data: memoryview) -> Array:
+def _upload(cupy: Any, pool: Pool, data: memoryview) -> Array:
     array = cupy.ndarray(len(data), np.uint8, pool.malloc(len(data)))
     array.set(np.frombuffer(data, np.uint8))
     # Kernels read their tables before they wait for earlier work.

@@ -33,4 +33,6 @@ def open_backend(device: str, log_n: int, primes: Primes, engines: Engines) -> B
 
 def _gpu_is_visible() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.*"))
+    return not hidden and bool(
+        glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.*")
+    )

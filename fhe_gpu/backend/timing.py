@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from .base import import_optional
 
 
-def microseconds(calls: Sequence[Callable[[], object]], rounds: int = 15, length: int = 20) -> float:
+def microseconds(
+    calls: Sequence[Callable[[], object]], rounds: int = 15, length: int = 20
+) -> float:
     """The median time of one call, over rounds of back-to-back calls between two CUDA events.
 
     The calls take turns, so that none finds its own input in the cache. One round is a warm-up.

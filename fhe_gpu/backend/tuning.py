@@ -38,7 +38,7 @@ class Tuning:
     columns: str = "butterfly"
     bconv: str = "int8"
     tensor_warps: int = 4  # of every eight, in the fused engine
-    wide_below: int = 2  # conversions of fewer blocks a multiprocessor get 16 warps, not 8
+    wide_below: int = 4  # conversions of fewer blocks a multiprocessor get 16 warps, not 8
     fp64_fill: int = 101  # key products that fill this percentage of their fragments use FP64
 
     def __post_init__(self) -> None:

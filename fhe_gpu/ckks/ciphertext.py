@@ -19,8 +19,8 @@ from .values import Peak, Scalar, as_scalar
 class Ciphertext(Encrypted):
     """One encrypted vector, or a batch of them. Immutable; made by ``ctx.encrypt``.
 
-    ``+``, ``-`` and ``*`` take ciphertexts, plaintexts, arrays and scalars on either side. A product
-    costs one level, unless the factor is a scalar whose real and imaginary parts are whole.
+    ``+``, ``-`` and ``*`` take ciphertexts, plaintexts, arrays and scalars on either side. A
+    product costs one level, unless the factor is a scalar whose real and imaginary parts are whole.
     Operands meet at the lower of their levels, and a single vector broadcasts over a batch.
 
     Raises:
@@ -116,12 +116,16 @@ class Ciphertext(Encrypted):
 
     def conj(self) -> Ciphertext:
         """The complex conjugate. Costs no level."""
-        return self._permuted([self._evaluator.keys.conjugation]) if self._layout.is_complex else self
+        return (
+            self._permuted([self._evaluator.keys.conjugation]) if self._layout.is_complex else self
+        )
 
     @property
     def real(self) -> Ciphertext:
         """The real part. Costs one level if the values are complex."""
-        return self._half_of("the real part", 0.5, subtract=False) if self._layout.is_complex else self
+        return (
+            self._half_of("the real part", 0.5, subtract=False) if self._layout.is_complex else self
+        )
 
     @property
     def imag(self) -> Ciphertext:
@@ -153,7 +157,9 @@ class Ciphertext(Encrypted):
         batch = self._batch()
         picked = None if isinstance(index, tuple) else np.arange(batch)[index]
         if picked is None or picked.ndim > 1:
-            raise IndexError("only the batch axis can be indexed. To pick slots, multiply by a mask.")
+            raise IndexError(
+                "only the batch axis can be indexed. To pick slots, multiply by a mask."
+            )
         if picked.size == 0:
             raise IndexError(f"the index picks none of the {batch} vectors")
         backend = self._evaluator.backend
@@ -183,7 +189,9 @@ class Ciphertext(Encrypted):
         return as_plaintext(self._evaluator, other) if scalar is None else scalar
 
     def _promoted(self, scalar: Scalar) -> Layout:
-        return self._layout._replace(is_complex=True) if isinstance(scalar, complex) else self._layout
+        return (
+            self._layout._replace(is_complex=True) if isinstance(scalar, complex) else self._layout
+        )
 
     def _add(self, other: object, subtract: bool) -> Ciphertext:
         evaluator, level = self._evaluator, self._level
@@ -196,7 +204,9 @@ class Ciphertext(Encrypted):
             words = evaluator.add(level, self._words, operand._message(level), subtract)
         else:
             layout = self._promoted(operand)
-            Peak("the scalar", abs(operand)).require_at_most(evaluator.params.max_value(level), level)
+            Peak("the scalar", abs(operand)).require_at_most(
+                evaluator.params.max_value(level), level
+            )
             words = evaluator.affine(level, self._words, (1, 0), -operand if subtract else operand)
         return Ciphertext(evaluator, words, level, layout)
 

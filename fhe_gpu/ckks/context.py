@@ -57,7 +57,10 @@ class Context:
         klss_block: int | None = None,
     ) -> None:
         if not isinstance(params, Parameters):
-            raise TypeError(f"params must be Parameters, such as fhe.Parameters(depth=4), not {type(params).__name__}")
+            raise TypeError(
+                "params must be Parameters, such as fhe.Parameters(depth=4), "
+                f"not {type(params).__name__}"
+            )
         engines = Engines(ntt, bconv, inner_product)
         one_of("keyswitch", keyswitch, ("auto", "hybrid", "klss"))
         if klss_block is not None:
@@ -108,7 +111,9 @@ class Context:
             evaluator.key_set = KeyMaker(evaluator.ring, self.params, coefficients).key_set(steps)
         return SecretKey(evaluator, coefficients)
 
-    def add_keys(self, secret: SecretKey, *circuits: Circuit, rotations: Iterable[int] = ()) -> None:
+    def add_keys(
+        self, secret: SecretKey, *circuits: Circuit, rotations: Iterable[int] = ()
+    ) -> None:
         """Make the rotation keys that are still missing for these circuits and steps.
 
         Raises:
@@ -129,7 +134,9 @@ class Context:
             added = maker.rotations(steps - keys.rotations.keys())
             evaluator.key_set = replace(keys, rotations=keys.rotations | added)
 
-    def encode(self, values: object, *, slots: int | None = None, level: int | None = None) -> Plaintext:
+    def encode(
+        self, values: object, *, slots: int | None = None, level: int | None = None
+    ) -> Plaintext:
         """Encode values once, as ``encrypt`` would, for use with many ciphertexts.
 
         The plaintext serves every level; ``level`` prepares it for one now and not on first use.
@@ -140,7 +147,9 @@ class Context:
             plaintext._message(level)
         return plaintext
 
-    def encrypt(self, values: object, *, slots: int | None = None, level: int | None = None) -> Ciphertext:
+    def encrypt(
+        self, values: object, *, slots: int | None = None, level: int | None = None
+    ) -> Ciphertext:
         """Encrypt a vector of shape (n,), or a batch of shape (batch, n), under the public key.
 
         Args:
@@ -161,7 +170,9 @@ class Context:
 
     def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> set[int]:
         if not isinstance(rotations, Iterable):
-            raise TypeError(f"rotations must be a list of steps, such as [1, -1], not {rotations!r}")
+            raise TypeError(
+                f"rotations must be a list of steps, such as [1, -1], not {rotations!r}"
+            )
         steps = list(rotations)
         for circuit in circuits:
             if not isinstance(circuit, Circuit):

@@ -32,7 +32,9 @@ class Encoder:
         if rows.shape[1] < layout.length:
             rows = xp.pad(rows, ((0, 0), (0, layout.length - rows.shape[1])))
         # Hidden slots repeat real ones, so no computation can take them out of range alone.
-        picks = tables.slot_of_term if slots == layout.length else tables.slot_of_term % layout.length
+        picks = (
+            tables.slot_of_term if slots == layout.length else tables.slot_of_term % layout.length
+        )
         folded = xp.fft.fft(rows.take(picks, axis=1), norm="forward") * tables.twist.conj()
         coefficients = backend.allocate((len(rows), 2 * slots), np.float64)
         coefficients[:, :slots] = folded.real

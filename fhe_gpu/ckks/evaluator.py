@@ -72,7 +72,9 @@ class Evaluator:
     def affine(self, level: int, x: Array, factor: Gaussian, offset: Scalar = 0) -> Array:
         """``x * factor + offset``, which costs no level."""
         with self.backend:
-            return self.ring.affine(self.params.levels[level], x, factor, self.scaled(level, offset))
+            return self.ring.affine(
+                self.params.levels[level], x, factor, self.scaled(level, offset)
+            )
 
     def scaled(self, level: int, value: Scalar) -> Gaussian:
         scale = self.params._scales[level]

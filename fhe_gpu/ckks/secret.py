@@ -63,7 +63,9 @@ class SecretKey:
         primes = self._primes_to_read(level)
         with backend.following_torch(like == "torch"):
             words = x._words[: len(primes)]
-            message = ring.multiply(primes, words[:, :, 1:], self._polynomial(primes), words[:, :, :1])
+            message = ring.multiply(
+                primes, words[:, :, 1:], self._polynomial(primes), words[:, :, :1]
+            )
             coefficients = ring.to_reals(primes, message)
             values = evaluator.encoder.decode(coefficients, x._layout, params._scales[level])
             # The allowance is for the noise on a value at the very limit.

@@ -48,7 +48,9 @@ def as_scalar(value: Any) -> Scalar | None:
         if not cmath.isfinite(number):
             raise ValueError(f"the scalar is {number}, but only finite numbers can be encoded")
     if max(abs(number.real), abs(number.imag)) > LARGEST_VALUE:
-        raise ValueError("the scalar is beyond 2^128, the most that any level holds. Scale it down.")
+        raise ValueError(
+            "the scalar is beyond 2^128, the most that any level holds. Scale it down."
+        )
     return number  # type: ignore[no-any-return]
 
 

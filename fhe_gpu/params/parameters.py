@@ -169,9 +169,7 @@ def _optional(name: str, value: object) -> int | None:
 def _prime_list(name: str, values: Iterable[int], log_n: int) -> Primes:
     if not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list of primes, not {type(values).__name__}")
-    primes = tuple(
-        integer(f"each of {name}", q) for q in itertools.islice(values, MAX_PRIMES + 1)
-    )
+    primes = tuple(integer(f"each of {name}", q) for q in itertools.islice(values, MAX_PRIMES + 1))
     if not 0 < len(set(primes)) == len(primes) <= MAX_PRIMES:
         raise ParameterError(f"{name} must hold from 1 to {MAX_PRIMES} primes, none of them twice")
     for q in primes:
@@ -188,7 +186,9 @@ def _check_chain(levels: chain.Levels, special: Primes, scale_bits: int) -> None
     if not 20 <= scale_bits <= 60:
         raise ParameterError(f"scale_bits must be from 20 to 60, not {scale_bits}")
     if not 0 < len(levels) <= MAX_PRIMES or len(primes + special) > MAX_PRIMES:
-        raise ParameterError(f"a chain has from 1 to {MAX_PRIMES} levels and at most as many primes")
+        raise ParameterError(
+            f"a chain has from 1 to {MAX_PRIMES} levels and at most as many primes"
+        )
     if shared := set(primes) & set(special):
         raise ParameterError(f"the special prime {min(shared)} is also in a level. Use another.")
     if log2_product(levels[0]) < scale_bits - 1:

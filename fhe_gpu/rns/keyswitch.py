@@ -154,7 +154,10 @@ class Hybrid(KeySwitcher):
         index, extended = self.ring.index, self.extended(level)
         return self.ring.kernels.conversion(
             [
-                conversion(digit, {q: Limb(index[q], i, d) for i, q in enumerate(extended) if q not in digit})
+                conversion(
+                    digit,
+                    {q: Limb(index[q], i, d) for i, q in enumerate(extended) if q not in digit},
+                )
                 for d, digit in enumerate(self._digits(level).sources)
             ]
         )

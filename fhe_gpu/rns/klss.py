@@ -8,7 +8,7 @@ hybrid method's, word for word.
 import math
 from typing import NamedTuple
 
-from ..backend import Array, Limb
+from ..backend import Array, ConversionSpec, Limb
 from ..backend.protocol import Conversion
 from ..errors import ParameterError
 from ..params import Parameters, Primes
@@ -79,7 +79,9 @@ class Klss(KeySwitcher):
         index = self.ring.index
         return self.ring.kernels.conversion(
             [
-                conversion({q: Limb(index[q], index[q]) for q in block}, self._auxiliary_limbs(2 * i))
+                conversion(
+                    {q: Limb(index[q], index[q]) for q in block}, self._auxiliary_limbs(2 * i)
+                )
                 for i, block in enumerate(self._blocks)
             ]
         )
@@ -95,7 +97,8 @@ class Klss(KeySwitcher):
     def _recovery(self, level: int) -> tuple[Conversion, bytes]:
         """Back from T for the blocks that have primes at the level, and their parts of a key."""
         place = {q: i for i, q in enumerate(self.extended(level))}
-        specs, parts = [], []
+        specs: list[ConversionSpec] = []
+        parts: list[int] = []
         for i, block in enumerate(self._blocks):
             if targets := {q: Limb(self.ring.index[q], place[q]) for q in block if q in place}:
                 specs.append(conversion(self._auxiliary_limbs(2 * len(specs)), targets))

@@ -72,16 +72,19 @@ class Ring:
                 step //= 2
         return out
 
-    def ntt(self, primes: Primes, x: Array) -> Array:
-        out = self.backend.words(*x.shape[:3])
+    def ntt(self, primes: Primes, x: Array, out: Array = None) -> Array:
+        if out is None:
+            out = self.backend.words(*x.shape[:3])
         self.kernels.ntt(self.basis(primes), out, x)
         return out
 
-    def intt(self, primes: Primes, x: Array) -> Array:
+    def intt(self, primes: Primes, x: Array, out: Array = None) -> Array:
         def work(out: Array, x: Array) -> None:
             self.kernels.intt(self.basis(primes), out, x, self.backend.words(*x.shape[:3]))
 
-        return self.in_chunks(work, len(primes) * x.shape[2], self.backend.words(*x.shape[:3]), x)
+        if out is None:
+            out = self.backend.words(*x.shape[:3])
+        return self.in_chunks(work, len(primes) * x.shape[2], out, x)
 
     def add(
         self, primes: Primes, a: Array, b: Array, *, subtract: bool = False, out: Array = None
@@ -91,7 +94,9 @@ class Ring:
         self.kernels.add(self.basis(primes), out, a, b, subtract)
         return out
 
-    def multiply(self, primes: Primes, a: Array, b: Array, plus: Array = None, out: Array = None) -> Array:
+    def multiply(
+        self, primes: Primes, a: Array, b: Array, plus: Array = None, out: Array = None
+    ) -> Array:
         """Each part of ``a`` times the one part of ``b``."""
         if out is None:
             out = self._result(a, b, a.shape[2])
@@ -103,7 +108,9 @@ class Ring:
         self.kernels.tensor(self.basis(primes), out, a, b)
         return out
 
-    def affine(self, primes: Primes, a: Array, factor: Gaussian, offset: Gaussian = (0, 0)) -> Array:
+    def affine(
+        self, primes: Primes, a: Array, factor: Gaussian, offset: Gaussian = (0, 0)
+    ) -> Array:
         """``a * factor``, plus ``offset`` in part 0."""
         out = self.backend.words(*a.shape[:3])
         constants = self._halves(primes, factor), self._halves(primes, offset)

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "cuda/ptx.cuh"
@@ -30,6 +31,7 @@ struct Thread {
   std::vector<void*> stack = std::vector<void*>(8192);
   void* top;
   State state;
+  std::vector<std::pair<Word*, const Word*>> copies;
 };
 
 constexpr int kMaxThreads = 512, kGuardWords = 1024;
@@ -111,10 +113,24 @@ void __syncwarp() { pause_as(State::AtWarpBarrier); }
 namespace fhe::cuda {
 
 Word* shared_memory() { return &shared[0].x; }
-void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }
-void mma(double (&c)[4], const double (&a)[4], double b0, double b1) { matrix_product(c, a, b0, b1); }
 
-// Card 0 has an H100's shared memory; card 1 has too little for a limb of any ring but the smallest.
+// The target holds junk for as long as it may.
+void copy_quad_async(Word* to, const Word* from, bool) {
+  std::fill_n(to, 4, kJunk);
+  threads[threadIdx.x].copies.push_back({to, from});
+}
+
+void await_copies() {
+  for (auto [to, from] : std::exchange(threads[threadIdx.x].copies, {})) std::copy_n(from, 4, to);
+}
+
+void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }
+void mma(double (&c)[4], const double (&a)[4], double b0, double b1) {
+  matrix_product(c, a, b0, b1);
+}
+
+// Card 0 has an H100's shared memory; card 1 has too little for a limb of any ring but the
+// smallest.
 Device::Device(int index) : multiprocessors(4), max_shared_words((index ? 48 : 227) * 256) {}
 
 void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared_words, void*) {
@@ -124,7 +140,8 @@ void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared
   gridDim = {unsigned(grid.x), unsigned(grid.y), unsigned(grid.z)};
   blockDim = {unsigned(count), 1, 1};
   for (std::size_t block = 0; block < grid.x * grid.y * grid.z; block++) {
-    blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y), unsigned(block / grid.x / grid.y)};
+    blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y),
+                unsigned(block / grid.x / grid.y)};
     shared.assign((shared_words + kGuardWords) / 4, {kJunk, kJunk, kJunk, kJunk});
     run_block(block % 2 ? -1 : 0);
     for (std::size_t i = shared_words; i < 4 * shared.size(); i++) {

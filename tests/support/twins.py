@@ -47,8 +47,9 @@ def seeded_context(params, target, tuning=None, rotations=(3,), **options):
     else:
         with mock.patch("fhe_gpu.ckks.context.open_backend", open_backend):
             ctx = fhe.Context(params, **options)
-    with seeded():
-        ctx.keygen(rotations=rotations)
+    if rotations is not None:
+        with seeded():
+            ctx.keygen(rotations=rotations)
     return ctx
 
 

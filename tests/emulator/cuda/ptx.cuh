@@ -37,8 +37,10 @@ T __ldcs(const T* from) {
 namespace fhe::cuda {
 
 Word* shared_memory();
+inline int warp_index() { return threadIdx.x >> 5; }
 inline void await_previous() {}
-inline void prefetch(const Word*, int) {}
+void copy_quad_async(Word* to, const Word* from, bool last_use);
+void await_copies();
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1);
 

@@ -1,0 +1,40 @@
+"""The fhe-gpu command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import FHEError
+from ..params.security import RING_SIZES
+from .demo import demo
+from .info import info
+from .tune import tune
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("fhe-gpu", description="CKKS encryption on NVIDIA GPUs.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    command = commands.add_parser("demo", help="classify encrypted handwritten digits")
+    command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:<index>")
+    command.set_defaults(run=demo)
+
+    command = commands.add_parser("info", help="say which back ends work, and why CUDA does not")
+    command.set_defaults(run=info)
+
+    command = commands.add_parser("tune", help="time the kernels on this GPU and keep the fastest")
+    command.add_argument("--gpu", type=int, default=0, help="the index of the GPU")
+    command.add_argument(
+        "--log-n", type=int, nargs="+", choices=RING_SIZES, default=RING_SIZES, help="ring sizes"
+    )
+    command.set_defaults(run=tune)
+
+    options = vars(parser.parse_args(argv))
+    try:
+        options.pop("run")(**options)
+    except (FHEError, ValueError, OSError, MemoryError) as error:
+        print(f"fhe-gpu: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,59 @@
+"""The layers, the compiled instructions, and the examples that users read."""
+
+import ast
+import importlib.util
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["errors", "checks", "params", "backend", "rns", "ckks", "ops", "__init__", "cli"]
+
+
+def test_imports_point_down():
+    for path in (ROOT / "fhe_gpu").rglob("*.py"):
+        parts = path.relative_to(ROOT / "fhe_gpu").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                names = [node.module] if node.module else [alias.name for alias in node.names]
+                for name in (name.partition(".")[0] for name in names):
+                    rank = LAYERS.index(name if name in LAYERS else "__init__")
+                    assert rank <= LAYERS.index(parts[0]), f"{path} imports {name}"
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
+    extension = importlib.util.find_spec("fhe_gpu_kernels.cuda")
+    packaged = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+    tool = shutil.which("cuobjdump", path=packaged) or shutil.which("cuobjdump")
+    if not extension or not tool:
+        pytest.skip("needs the CUDA extension and cuobjdump")
+    listing = subprocess.check_output(
+        [tool, "-sass", "-arch", architecture, extension.origin], text=True
+    )
+    kernels = dict(text.split("\n", 1) for text in listing.split("Function : ")[1:])
+    for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product", "DMMA")]:
+        assert sum(bool(re.search(engine, name)) for name in kernels) >= 10
+        for name, code in kernels.items():
+            assert (instruction in code) == bool(re.search(engine, name)), name
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name
+)
+def test_links_and_examples_in_the_docs(path):
+    text = path.read_text()
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
+        assert (path.parent / target).exists()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run_and_their_assertions_hold(path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=ROOT)
+    assert any(cell.get("outputs") for cell in notebook.cells)
