@@ -1,7 +1,8 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
 from . import ops
-from .ckks import Ciphertext, Context, Plaintext, SecretKey, stack
+from .circuits import Bootstrapper, LinearTransform, polyval
+from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
 from .errors import (
     DepthError,
     DeviceError,
@@ -15,17 +16,21 @@ from .params import Parameters
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bootstrapper",
     "Ciphertext",
     "Context",
     "DepthError",
     "DeviceError",
     "FHEError",
     "KeyMismatchError",
+    "LinearTransform",
     "MissingKeyError",
     "ParameterError",
     "Parameters",
     "Plaintext",
     "SecretKey",
+    "jit",
     "ops",
+    "polyval",
     "stack",
 ]

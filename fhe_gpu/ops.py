@@ -9,7 +9,9 @@ import numpy as np
 from .backend import Array
 from .ckks import Ciphertext, Context
 from .ckks.ciphertext import require_ciphertext
+from .ckks.context import evaluator_of
 from .ckks.encrypted import Encrypted
+from .ckks.jit import refuse_inside_jit
 from .ckks.plaintext import as_plaintext
 
 __all__ = [
@@ -122,9 +124,8 @@ def intt(ctx: Context, residues: Array) -> Array:
 
 
 def _transform(ctx: Context, residues: Array, inverse: bool) -> Array:
-    if not isinstance(ctx, Context):
-        raise TypeError(f"ctx must be a Context, not {type(ctx).__name__}")
-    ring, primes = ctx._evaluator.ring, ctx.params.levels[-1]
+    ring, primes = evaluator_of(ctx).ring, ctx.params.levels[-1]
+    refuse_inside_jit("fhe.ops.ntt")
     xp = ring.backend.xp
     if not isinstance(residues, xp.ndarray) or residues.dtype != np.uint32:
         raise TypeError(f"residues must be a {xp.__name__} array of uint32")

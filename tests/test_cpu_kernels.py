@@ -62,6 +62,14 @@ def test_word_by_word_operations(ring, rng):
         (ring.add(primes, x, y, subtract=True), a - b),
         (ring.multiply(primes, x, y[:, :, :1], plus=x), a * b0 + a),
         (ring.tensor(primes, x, y), np.concatenate([a0 * b0, a0 * b1 + a1 * b0, a1 * b1], axis=2)),
+        (
+            ring.combine(primes, [(x[:, :, :1], (k, 0)) for k in range(20)], offset=(9, 0)),
+            190 * a0 + 9,
+        ),
+        (
+            ring.combine(primes, [(x, (-1, 0))], [(x, y)] * 7)[:, :, 1:2],
+            7 * (a0 * b1 + a1 * b0) - a1,
+        ),
         (ring.affine(primes, x[:, :, :1], (-(7**30), 0), (5**40, 0)), a0 * -(7**30) + 5**40),
     ]:
         assert (actual == expected % q).all()

@@ -9,6 +9,8 @@ from support.twins import assert_same_words, seeded_context
 
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
+from fhe_gpu.rns.hoisting import Rotation
+from fhe_gpu.rns.raising import BaseSwitch
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 TARGETS = ["emulator", GPU]
@@ -146,6 +148,48 @@ def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
         ]
 
     assert_same_words(*contexts, compute, x, largest)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("dnum", "sums", "period", "items"),
+    [(1, 1, 2048, 1), (3, 2, 1024, 3), (5, 3, 512, 1), (2, 4, 1, 2), (2, 4, 2048, 1)],
+)
+def test_hoisted_sums(target, dnum, sums, period, items, rng):
+    params, steps = insecure(2, dnum=dnum), (1, 3, 700, 2047)
+    contexts = [seeded_context(params, t, rotations=steps) for t in ("cpu", target)]
+    hoisting = contexts[0]._evaluator.hoisting
+    empty = hoisting.empty_factors(2, 3, period)
+    plain = residues(rng, hoisting.extended(2), 3, 1, 4096)[..., :: 1 << empty.log_run]
+    count = 27 if items == 1 else 5  # more than one launch takes
+    picks = rng.integers(-1, 3, (sums, count)).tolist()
+
+    def compute(evaluator, x, plain):
+        hoisting, keys = evaluator.hoisting, evaluator.keys.rotations
+        rotations = [Rotation(x, None), *(Rotation(x[:, :, :1], keys[step]) for step in steps)] * 6
+        factors = empty._replace(words=plain)
+        results = hoisting.sums(2, hoisting.digits_of(2, x), rotations[:count], factors, picks)
+        return [*results, hoisting.rotate_extended(2, results[0], keys[700], results[-1])]
+
+    assert_same_words(*contexts, compute, residues(rng, params.levels[2], items, 2, 4096), plain)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_raising_and_long_combinations(target, rng):
+    params = insecure(1, bootstrap=True)
+    primes, top = params.levels[0], len(params.levels) - 1
+
+    def compute(evaluator, x):
+        ring, keys = evaluator.ring, evaluator.keys
+        terms = [(x[:, ::-1] if i % 2 else x, (3**i - 50, -(7**i))) for i in range(14)]
+        return [
+            BaseSwitch(ring, params, 0)(x, keys.to_sparse),
+            BaseSwitch(ring, params, top)(x, keys.from_sparse),
+            ring.combine(primes, terms, [(x, x[:, :1])] * 4, (5, 6)),
+        ]
+
+    contexts = [seeded_context(params, t, rotations=()) for t in ("cpu", target)]
+    assert_same_words(*contexts, compute, residues(rng, primes, 3, 2, 4096))
 
 
 @pytest.mark.gpu

@@ -31,7 +31,7 @@ def test_steps_are_composed_or_missing_until_keys_are_added(fresh):
     secret = fresh.keygen(rotations=[2])
     x = fresh.encrypt(np.arange(8))
     assert precision_bits(secret.decrypt(x.rotate(-2)), np.roll(np.arange(8), 2)) > 26
-    with pytest.raises(fhe.MissingKeyError, match=r"step of -3\. .*rotations=\[-3\]"):
+    with pytest.raises(fhe.MissingKeyError, match=r"step of -3 .*rotations=\[-3\]"):
         x.rotate(-3)
     with pytest.raises(fhe.MissingKeyError):
         x.sum_slots()

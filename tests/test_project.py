@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["errors", "checks", "params", "backend", "rns", "ckks", "ops", "__init__", "cli"]
+LAYERS = [
+    "errors",
+    "checks",
+    "params",
+    "backend",
+    "rns",
+    "ckks",
+    "circuits",
+    "ops",
+    "__init__",
+    "cli",
+]
 
 
 def test_imports_point_down():

@@ -34,7 +34,7 @@ struct type_caster<fhe::View> {
   bool load(handle array, bool) {
     if (array.is_none()) return true;
     const auto shape = array.attr("shape").cast<std::array<int, 4>>();
-    const auto strides = array.attr("strides").cast<std::array<std::size_t, 4>>();
+    const auto strides = array.attr("strides").cast<std::array<std::ptrdiff_t, 4>>();
     fhe::require(strides[3] == sizeof(fhe::Word), "the words of a limb must be contiguous");
     value = {static_cast<fhe::Word*>(fhe::address(array)),
              shape[0],

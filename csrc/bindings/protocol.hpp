@@ -3,6 +3,7 @@
 
 #include "bindings/arrays.hpp"
 #include "common/operations.hpp"
+#include "common/rotated_sums.hpp"
 
 namespace fhe {
 
@@ -29,21 +30,25 @@ py::class_<Ring> bind_protocol(py::module_& module) {
   def("add", [](Ring& self, const Basis& basis, View out, View a, View b, bool subtract) {
     self.run(&basis, Add{{out}, a, b, subtract});
   });
-  def("scale", [](Ring& self, const Basis& basis, View out, View a, const std::vector<Word>& factor,
-                  const std::vector<Word>& offset) {
-    const std::size_t count = 2 * out.limbs;
-    require(out.limbs <= kMaxLimbs && factor.size() == count && offset.size() == count,
-            "expected two constants a limb");
-    Scale op{{out}, a, {}, {}};
-    std::memcpy(op.factor, factor.data(), count * sizeof(Word));
-    std::memcpy(op.offset, offset.data(), count * sizeof(Word));
-    self.run(&basis, op);
-  });
   def("multiply", [](Ring& self, const Basis& basis, View out, View a, View b, View c) {
     self.run(&basis, Multiply{{out}, a, b, c});
   });
-  def("tensor", [](Ring& self, const Basis& basis, View out, View a, View b) {
-    self.run(&basis, Tensor{{out}, a, b});
+  def("combine", [](Ring& self, const Basis& basis, View out,
+                    const std::vector<std::pair<View, View>>& products,
+                    const std::vector<View>& terms, const std::vector<Word>& constants) {
+    require(products.size() <= Combine::kProducts && terms.size() <= Combine::kTerms &&
+                constants.size() <= Combine::kConstants, "too many terms to combine");
+    require(constants.size() == 2 * out.limbs * (terms.size() + 1), "expected two constants a limb");
+    Combine op{{out}, int(products.size()), int(terms.size()), {}, {}, {}, {}};
+    for (int i = 0; i < op.products; i++) std::tie(op.a[i], op.b[i]) = products[i];
+    std::copy(terms.begin(), terms.end(), op.x);
+    std::copy(constants.begin(), constants.end(), op.constants);
+    self.run(&basis, op);
+  });
+  def("rotated_sums", [](Ring& self, const Basis& basis, View out, View plus, View raised, View own,
+                         const Indices& digits, const std::vector<RotationSpec>& rotations,
+                         View plain, int log_run) {
+    self.rotated_sums(basis, RotatedSums(out, plus, raised, own, digits, rotations, plain, log_run));
   });
   def("lift", [](Ring& self, const Basis& basis, View out, Reals values) {
     require(values.items == out.items * out.parts, "expected one row of values a polynomial");

@@ -10,6 +10,6 @@
 namespace fhe {
 
 using Operation =
-    std::variant<Add, Scale, Multiply, Tensor, Lift, Compose, Uniform, Ternary, Gaussian>;
+    std::variant<Add, Multiply, Combine, Lift, Compose, Uniform, Ternary, Gaussian>;
 
 }  // namespace fhe

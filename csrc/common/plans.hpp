@@ -90,7 +90,8 @@ class Scratch {
 
  private:
   Word* next_;
-  std::size_t left_, n_;
+  std::size_t left_;
+  std::ptrdiff_t n_;
 };
 
 }  // namespace fhe

@@ -56,25 +56,6 @@ struct Add : OverResidues {
   }
 };
 
-// a * factor, plus offset in part 0. X^(N/2) is one square root of -1 in the first half of a
-// transformed limb and the other in the second, so a constant for each half is a complex scalar.
-struct Scale : OverResidues {
-  View a;
-  Word factor[kMaxLimbs][2], offset[kMaxLimbs][2];
-
-  template <class V>
-  FHE_INLINE void apply(const Site& site) const {
-    const Modulus q = site.modulus();
-    const int half = 2 * site.index >= site.n;
-    const V times(q.mul(factor[site.limb][half], q.radix));
-    for (int part = 0; part < out.parts; part++) {
-      const V x = site.load<V>(a, part);
-      const V y = q.below_q(q.montgomery(mul_high(x, times), x * times));
-      site.store(out, part, part ? y : q.add(y, V(offset[site.limb][half])));
-    }
-  }
-};
-
 // Each part of a times the one part of b, plus c.
 struct Multiply : OverResidues {
   View a, b, c;
@@ -89,18 +70,40 @@ struct Multiply : OverResidues {
   }
 };
 
-// (a0 b0, a0 b1 + a1 b0, a1 b1).
-struct Tensor : OverResidues {
-  View a, b;
+// A sum of tensor products (a0 b0, a0 b1 + a1 b0, a1 b1), of terms x times a constant, and of one
+// more constant in part 0. X^(N/2) is one square root of -1 in the first half of a transformed limb
+// and the other in the second, so a constant for each half is a complex scalar.
+struct Combine : OverResidues {
+  static constexpr int kProducts = 3, kTerms = 6, kConstants = 768;
+  int products, terms;
+  View a[kProducts], b[kProducts], x[kTerms];
+  Word constants[kConstants];  // [term][limb][half]
 
   template <class V>
   FHE_INLINE void apply(const Site& site) const {
     const Modulus q = site.modulus();
-    const V a0 = site.load<V>(a, 0), a1 = site.load<V>(a, 1);
-    const V b0 = site.load<V>(b, 0), b1 = site.load<V>(b, 1);
-    site.store(out, 0, q.product(a0, b0));
-    site.store(out, 1, q.add(q.product(a0, b1), q.product(a1, b0)));
-    site.store(out, 2, q.product(a1, b1));
+    const Word* constant = constants + 2 * site.limb + (2 * site.index >= site.n);
+    V sum0(0), sum1(0), sum2(0);  // over 2^32, and below 2q
+    const auto add = [&](V& sum, const V& y, const V& z) {
+      sum = q.below_2q(sum + q.montgomery(mul_high(y, z), y * z));
+    };
+    for (int i = 0; i < products; i++) {
+      const V a0 = site.load<V>(a[i], 0), a1 = site.load<V>(a[i], 1);
+      const V b0 = site.load<V>(b[i], 0), b1 = site.load<V>(b[i], 1);
+      add(sum0, a0, b0);
+      add(sum1, a0, b1);
+      add(sum1, a1, b0);
+      add(sum2, a1, b1);
+    }
+    for (int i = 0; i < terms; i++, constant += 2 * out.limbs) {
+      const V x0 = site.load<V>(x[i], 0), x1 = site.load<V>(x[i], 1), factor(*constant);
+      add(sum0, x0, factor);
+      add(sum1, x1, factor);
+      if (x[i].parts > 2) add(sum2, site.load<V>(x[i], 2), factor);
+    }
+    site.store(out, 0, q.add(q.mul(sum0, q.radix), V(*constant)));
+    if (out.parts > 1) site.store(out, 1, q.mul(sum1, q.radix));
+    if (out.parts > 2) site.store(out, 2, q.mul(sum2, q.radix));
   }
 };
 

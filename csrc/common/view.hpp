@@ -12,7 +12,7 @@ constexpr int kMaxSources = 63;  // in one base conversion
 struct View {
   Word* data = nullptr;
   int limbs = 0, items = 0, parts = 0;
-  std::size_t limb_stride = 0, item_stride = 0, part_stride = 0;
+  std::ptrdiff_t limb_stride = 0, item_stride = 0, part_stride = 0;
 
   FHE_INLINE Word* at(int limb, int item, int part) const {
     return data + limb * limb_stride + item * item_stride + part * part_stride;

@@ -1,5 +1,7 @@
 #include "cpu/ring.hpp"
 
+#include <utility>
+
 #include "common/roots.hpp"
 #include "cpu/parallel.hpp"
 
@@ -169,6 +171,58 @@ void Ring::inner_product(const Basis& basis, View out, View raised, View own, Vi
       b[d] = key.at(limb.key_limb, digits[d], parts[part]);
     }
     routines_->dot(out.at(i, item, part), a, b, digits.size, n, limb.q);
+  });
+}
+
+// One row at a time, since a rotation takes rows to rows.
+void Ring::rotated_sums(const Basis& basis, const RotatedSums& op) const {
+  constexpr int kMost = RotatedSums::kRotations;
+  std::vector<int> sources(std::size_t(op.count) * n);
+  for_each(op.count, 1, 1, [&](int r, int, int) {
+    for (int i = 0; i < n; i++) {
+      sources[r * n + position(i)] = position(moved_index(i, op.rotations[r].pull, log_n));
+    }
+  });
+  const std::vector<Word> ones(kRow, 1);
+  for_each(op.out.limbs, op.out.items, 1, [&](int i, int item, int) {
+    const Limb& limb = basis.limbs[i];
+    alignas(64) Word rotated[kMost][2][kRow], spread[kMost][kRow], unmoved[kRow];
+    const Word *a[kMaxLimbs + 1], *b[kMaxLimbs + 1];
+    int terms = 0;
+    const auto add = [&](const Word* x, const Word* y) { a[terms] = x, b[terms++] = y; };
+    const auto sum = [&](Word* to) { routines_->dot(to, a, b, std::exchange(terms, 0), kRow, limb.q); };
+
+    for (int row = 0; row < n; row += kRow) {
+      for (int k = 0; k < 2 * op.count; k++) {
+        const auto& [x, key, pull, factors] = op.rotations[k / 2];
+        const int part = k % 2, *source = &sources[k / 2 * n + row], from = *source & -kRow;
+        if (i < x.limbs && part < x.parts) add(x.at(i, item, part) + from, ones.data());
+        for (int d = 0; key.data && d < op.digits.size; d++) {
+          add((d == limb.owner ? op.own.at(i, item, 0) : op.raised.at(i, item, d)) + from,
+              key.at(limb.key_limb, op.digits[d], part) + from);
+        }
+        sum(unmoved);
+        for (int j = 0; j < kRow; j++) rotated[k / 2][part][j] = unmoved[source[j] - from];
+      }
+      for (int s = 0; s < op.out.parts / 2; s++) {
+        const Word* factors[kMost] = {};
+        for (int r = 0; r < op.count; r++) {
+          if (op.rotations[r].factors[s] < 0) continue;
+          const Word* plain = op.plain.at(i, op.rotations[r].factors[s], 0);
+          for (int j = 0; op.log_run && j < kRow; j++) {
+            spread[r][position(j)] = plain[(row + j) >> op.log_run];
+          }
+          factors[r] = !op.plain.data ? ones.data() : op.log_run ? spread[r] : plain + row;
+        }
+        for (int part = 2 * s; part < 2 * s + 2; part++) {
+          if (op.plus.data) add(op.plus.at(i, item, part) + row, ones.data());
+          for (int r = 0; r < op.count; r++) {
+            if (factors[r]) add(rotated[r][part % 2], factors[r]);
+          }
+          sum(op.out.at(i, item, part) + row);
+        }
+      }
+    }
   });
 }
 

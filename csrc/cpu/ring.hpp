@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/plans.hpp"
+#include "common/rotated_sums.hpp"
 #include "cpu/routines.hpp"
 
 namespace fhe::cpu {
@@ -36,6 +37,8 @@ class Ring : public RingShape {
   void divide(const Conversion& conversion, View out, View x, Word move, View scratch) const;
   void inner_product(const Basis& basis, View out, View raised, View own, View key,
                      const Indices& digits, const Indices& parts, bool on_tensor_cores) const;
+
+  void rotated_sums(const Basis& basis, const RotatedSums& op) const;
 
  private:
   struct Table {

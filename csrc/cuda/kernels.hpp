@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/operations.hpp"
+#include "common/rotated_sums.hpp"
 #include "cuda/device.hpp"
 #include "cuda/tables.hpp"
 
@@ -89,5 +90,12 @@ struct InnerProductArguments {
   Indices digits, parts;
 };
 void launch_inner_product(Device&, ProductEngine, const InnerProductArguments&);
+
+struct RotatedSumsArguments {
+  const Limb* basis;
+  int log_n;
+  RotatedSums op;
+};
+void launch_rotated_sums(Device&, const RotatedSumsArguments&);
 
 }  // namespace fhe::cuda

@@ -14,8 +14,10 @@ FHE_DEVICE Word* shared_memory() {
   return words;
 }
 
+FHE_DEVICE Word from_lane(Word x, int lane) { return __shfl_sync(~0u, x, lane); }
+
 // The shuffle tells the compiler that every lane agrees, so that it can use uniform registers.
-FHE_DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x >> 5, 0); }
+FHE_DEVICE int warp_index() { return int(from_lane(threadIdx.x >> 5, 0)); }
 
 // Lets the next kernel be scheduled, then waits for the one before. Until then a kernel may read
 // tables only, and write nothing.

@@ -96,6 +96,10 @@ void Ring::inner_product(const Basis& basis, View out, View raised, View own, Vi
                        {basis.on_device.data.get(), log_n, out, raised, own, key, digits, parts});
 }
 
+void Ring::rotated_sums(const Basis& basis, const RotatedSums& sums) {
+  launch_rotated_sums(device, {basis.on_device.data.get(), log_n, sums});
+}
+
 void Ring::switch_key(const Conversion& up, const Conversion& down, View out, View a, View b,
                       View key, const Indices& digits, Word move, View space) {
   const Job& digit = up.plan.jobs.at(0);

@@ -42,6 +42,7 @@ class Ring : public RingShape {
   void divide(const Conversion& conversion, View out, View x, Word move, View scratch);
   void inner_product(const Basis& basis, View out, View raised, View own, View key,
                      const Indices& digits, const Indices& parts, bool on_tensor_cores);
+  void rotated_sums(const Basis& basis, const RotatedSums& sums);
   void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
                   const Indices& digits, Word move, View scratch);
 

@@ -1,6 +1,10 @@
 """What the layers above need of a device besides its kernels."""
 
+import secrets
 import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,6 +13,8 @@ import numpy as np
 from ..errors import DeviceError
 from ..params.primes import Primes, root_of_unity
 from .protocol import Array, Kernels
+
+Shape = tuple[int, ...]
 
 
 class Backend:
@@ -22,11 +28,14 @@ class Backend:
     kernels: Kernels
     scratch_bytes: int  # an operation that would need more splits its batch
     fuses = False
+    replays = False  # whether a recorded graph is faster than the calls themselves
 
     def __init__(self, log_n: int, primes: Primes) -> None:
         self.n = 1 << log_n
         self.primes = primes
         self.roots = [root_of_unity(q, 2 * self.n) for q in primes]
+        self.one_recording = threading.Lock()
+        self._arena: Callable[[], Array] = lambda: None
 
     def __enter__(self) -> None:
         pass
@@ -61,6 +70,27 @@ class Backend:
         """A user's array, copied only if kernels cannot read it where it is."""
         return np.require(array, requirements=("C", "A", "E"))
 
+    def arena(self, size: int) -> Array:
+        """Bytes for a graph's intermediates. Graphs never overlap in time, so they share them."""
+        arena = self._arena()
+        if arena is None or len(arena) < size:
+            arena = self._new_arena(size)
+            self._arena = weakref.ref(arena)
+        return arena
+
+    def _new_arena(self, size: int) -> Array:
+        return np.empty(size, np.uint8)
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def alias(self, arena: Array, offset: int, shape: Shape, dtype: Any, strides: Shape) -> Array:
+        return np.ndarray(shape, dtype, arena, offset, strides)
+
+    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], object]:
+        """Kernel calls as one."""
+        return lambda: [call() for call in calls]
+
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         """Whether a key product of this shape should run on FP64 tensor cores."""
         return False
@@ -78,6 +108,10 @@ class Backend:
             return array
         library = import_optional(like)
         return library.asarray(array)
+
+
+def fresh_seed() -> bytes:
+    return secrets.token_bytes(32)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

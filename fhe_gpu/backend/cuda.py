@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import DeviceError
 from ..params import Primes
-from .base import Backend, import_optional, is_instance, plain_tensor
+from .base import Backend, Shape, import_optional, is_instance, plain_tensor
 from .pool import Pool
 from .protocol import Array
 from .tuning import Tuning, fragment_fill
@@ -77,6 +77,8 @@ class CudaBackend(Backend):
     When that stream changes, the new one first waits for the old. With a pool of its own, that
     makes every array of a context safe to use, and to drop, on any stream and thread.
     """
+
+    replays = True
 
     def __init__(self, log_n: int, primes: Primes, card: Card, tuning: Tuning) -> None:
         super().__init__(log_n, primes)
@@ -160,6 +162,29 @@ class CudaBackend(Backend):
         readable = array.flags.c_contiguous and array.data.ptr % 16 == 0
         return array if readable and array.device.id == self._index else self.keep(array)
 
+    def _new_arena(self, size: int) -> Array:
+        self._pool.release_unused()  # the recorded run has left as much again
+        return self.allocate((size,), np.uint8)
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def alias(self, arena: Array, offset: int, shape: Shape, dtype: Any, strides: Shape) -> Array:
+        memory = self.xp.cuda.UnownedMemory(arena.data.ptr, len(arena), arena, self._index)
+        return self.xp.ndarray(shape, dtype, self.xp.cuda.MemoryPointer(memory, offset), strides)
+
+    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], object]:
+        stream = self.xp.cuda.Stream(non_blocking=True)
+        stream.begin_capture()
+        try:
+            self._ring.use_stream(stream.ptr)
+            for call in calls:
+                call()
+        finally:
+            self._ring.use_stream(self._stream.ptr)
+            graph = stream.end_capture()
+        return partial(_launch, graph, calls)
+
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         return fragment_fill(items, digits, parts) >= self._fp64_fill
 
@@ -174,6 +199,11 @@ class CudaBackend(Backend):
         if like == "torch":
             return import_optional("torch").from_dlpack(array)
         return array.get() if like == "numpy" else array
+
+
+def _launch(graph: Any, operands: object) -> None:
+    """Whoever holds this call keeps the graph's operands alive."""
+    graph.launch()
 
 
 def _upload(cupy: Any, pool: Pool, data: memoryview) -> Array:

@@ -20,6 +20,7 @@ class Pool:
         self._blocks: weakref.WeakSet[_Block] = weakref.WeakSet()
         self._pool = cupy.cuda.MemoryPool(partial(_new_block, cupy.cuda, self._blocks))
         self.malloc = self._pool.malloc
+        self.release_unused = self._pool.free_all_blocks
 
     def __del__(self) -> None:
         for block in self._blocks:

@@ -11,6 +11,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 Array: TypeAlias = Any  # NumPy or CuPy, as the back end has it
 Basis: TypeAlias = object
 
+MOST_PRODUCTS, MOST_TERMS, MOST_CONSTANTS = 3, 6, 768  # in one `combine`
+MOST_ROTATIONS, MOST_SUMS = 24, 4  # in one `rotated_sums`
+
+
+def position(index: Array) -> Array:
+    """Where a transformed limb keeps the value of that index; see csrc/common/order.hpp."""
+    return index & ~0xFC | (index & 0x0C) << 4 | (index & 0xF0) >> 2
+
 
 class Limb(NamedTuple):
     """One limb's share of an operation."""
@@ -57,16 +65,20 @@ class Kernels(Protocol):
     def add(self, basis: Basis, out: Array, a: Array, b: Array, subtract: bool) -> None:
         """Here and below, parts that an operand lacks are zero, and None has no parts."""
 
-    def scale(
-        self, basis: Basis, out: Array, a: Array, factor: list[int], offset: list[int]
-    ) -> None:
-        """a * factor, plus offset in part 0, with a constant for each half of each limb."""
-
     def multiply(self, basis: Basis, out: Array, a: Array, b: Array, c: Array) -> None:
         """Each part of a times the one part of b, plus c."""
 
-    def tensor(self, basis: Basis, out: Array, a: Array, b: Array) -> None:
-        """(a0 b0, a0 b1 + a1 b0, a1 b1)."""
+    def combine(
+        self,
+        basis: Basis,
+        out: Array,
+        products: list[tuple[Array, Array]],
+        terms: list[Array],
+        constants: list[int],
+    ) -> None:
+        """The sum of (a0 b0, a0 b1 + a1 b0, a1 b1) over the products, and of each term times its
+        constant, plus one more in part 0. A constant has a word for each half of each limb.
+        """
 
     def lift(self, basis: Basis, out: Array, values: Array) -> None:
         """The residues, not transformed, of rounded reals below 2^192."""
@@ -105,6 +117,26 @@ class Kernels(Protocol):
         A limb reads its owner's digit from ``own``.
         """
 
+    def rotated_sums(
+        self,
+        basis: Basis,
+        out: Array,
+        plus: Array,
+        raised: Array,
+        own: Array,
+        digits: bytes,
+        rotations: list[tuple[Array, Array, int, list[int]]],
+        plain: Array,
+        log_run: int,
+    ) -> None:
+        """Parts 2s and 2s + 1 are those of ``plus``, and each rotation times its factor s.
+
+        A rotation (x, key, pull, factors) is x, plus ``inner_product`` with the key if there is
+        one, through X -> X^pull. Limbs that x lacks are zero. A factor is an item of ``plain``, or
+        1 if that is None; -1 is zero. Unless ``log_run`` is 0, word i of ``plain`` is the value at
+        every index j with j >> log_run = i.
+        """
+
     def switch_key(
         self,
         up: Conversion,
@@ -117,6 +149,6 @@ class Kernels(Protocol):
         move: int,
         scratch: Array,
     ) -> None:
-        """``tensor`` unless b is None, then ``convert`` of the last part, ``inner_product``,
+        """The product unless b is None, then ``convert`` of the last part, ``inner_product``,
         ``add`` of the other parts and ``divide``, in five kernels. Only where ``Backend.fuses``.
         """

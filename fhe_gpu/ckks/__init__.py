@@ -2,7 +2,8 @@
 
 from .ciphertext import Ciphertext, stack
 from .context import Context
+from .jit import jit
 from .plaintext import Plaintext
 from .secret import SecretKey
 
-__all__ = ["Ciphertext", "Context", "Plaintext", "SecretKey", "stack"]
+__all__ = ["Ciphertext", "Context", "Plaintext", "SecretKey", "jit", "stack"]

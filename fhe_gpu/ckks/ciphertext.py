@@ -162,10 +162,14 @@ class Ciphertext(Encrypted):
             )
         if picked.size == 0:
             raise IndexError(f"the index picks none of the {batch} vectors")
-        backend = self._evaluator.backend
-        with backend:
-            words = backend.words(len(self._words), picked.size, 2)
-            self._words.take(backend.xp.asarray(np.atleast_1d(picked)), axis=1, out=words)
+        ring, primes = self._evaluator.ring, self._evaluator.params.levels[self._level]
+        with ring.backend:
+            words = ring.backend.words(len(primes), picked.size, 2)
+            if isinstance(index, slice):
+                ring.copy(primes, self._words[:, index], words)
+            else:
+                for i, item in enumerate(picked.ravel().tolist()):
+                    ring.copy(primes, self._words[:, item : item + 1], words[:, i : i + 1])
         return self._with(words, self._layout._replace(batch=picked.size if picked.ndim else None))
 
     def _batch(self) -> int:
@@ -231,7 +235,7 @@ class Ciphertext(Encrypted):
                 f"cannot {verb} {length} values, because that is no power of two. "
                 f"Encrypt them with slots={self.slots}, which pads them with zeros."
             )
-        return self._evaluator.keys.route(steps, length)
+        return self._evaluator.keys.route(steps, length, self._level)
 
     def _permuted(self, route: list[SwitchKey]) -> Ciphertext:
         return self._with(self._evaluator.permute(self._level, self._words, route))
@@ -257,7 +261,9 @@ def stack(vectors: Iterable[Ciphertext]) -> Ciphertext:
     first, level = rows[0], min(row._level for row in rows)
     is_complex = any([first._joint_layout(row).is_complex for row in rows])  # noqa: C419
     evaluator = first._evaluator
+    primes = evaluator.params.levels[level]
     with evaluator.backend:
-        words = evaluator.backend.words(evaluator.params.limbs(level), len(rows), 2)
-        evaluator.backend.xp.concatenate([row._at(level) for row in rows], axis=1, out=words)
+        words = evaluator.backend.words(len(primes), len(rows), 2)
+        for i, row in enumerate(rows):
+            evaluator.ring.copy(primes, row._at(level), words[:, i : i + 1])
     return Ciphertext(evaluator, words, level, Layout(len(rows), first._layout.length, is_complex))

@@ -1,25 +1,29 @@
 """The entry point: tables and public keys on one device."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from ..backend import Engines, open_backend
-from ..checks import integer, one_of
+from ..backend.graph import unrecorded
+from ..checks import flag, integer, one_of
 from ..errors import FHEError, KeyMismatchError
 from ..params import Parameters
 from ..rns import Hybrid, Klss, KlssShape, Ring
 from .ciphertext import Ciphertext
 from .evaluator import Evaluator
-from .keys import KeyMaker
+from .keys import KeyMaker, Steps
 from .plaintext import Plaintext, as_plaintext
 from .secret import SecretKey
 
 
 @runtime_checkable
 class Circuit(Protocol):
-    """Anything that declares the keys it needs."""
+    """Anything that declares the keys it needs.
+
+    A mapping also gives the highest level at which each step is taken, for smaller keys.
+    """
 
     @property
     def rotation_steps(self) -> Iterable[int]: ...
@@ -36,6 +40,7 @@ class Context:
         inner_product: ``"cuda"`` or ``"fp64"``.
         keyswitch: ``"hybrid"`` or ``"klss"``.
         klss_block: the primes in each block of a KLSS key.
+        progress: show a bar while keys or tables take more than a few seconds.
 
     All engines give the same words, and ``"auto"`` takes the fastest measured. ``ntt``, ``bconv``
     and ``inner_product`` choose between GPU kernels, so they change nothing on the CPU.
@@ -55,13 +60,14 @@ class Context:
         inner_product: str = "auto",
         keyswitch: str = "auto",
         klss_block: int | None = None,
+        progress: bool = True,
     ) -> None:
         if not isinstance(params, Parameters):
             raise TypeError(
                 "params must be Parameters, such as fhe.Parameters(depth=4), "
                 f"not {type(params).__name__}"
             )
-        engines = Engines(ntt, bconv, inner_product)
+        engines, progress = Engines(ntt, bconv, inner_product), flag("progress", progress)
         one_of("keyswitch", keyswitch, ("auto", "hybrid", "klss"))
         if klss_block is not None:
             klss_block = integer("klss_block", klss_block)
@@ -70,7 +76,9 @@ class Context:
         klss = KlssShape.of(params, klss_block) if keyswitch == "klss" else None
         primes = params._key_primes + (klss.auxiliary if klss else ())
         ring = Ring(open_backend(device, params.log_n, primes, engines))
-        self._evaluator = Evaluator(Klss(ring, params, klss) if klss else Hybrid(ring, params))
+        self._evaluator = Evaluator(
+            Klss(ring, params, klss) if klss else Hybrid(ring, params), progress
+        )
         self._making_keys = threading.Lock()
 
     @property
@@ -101,14 +109,15 @@ class Context:
             rotations = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
         steps = self._steps(circuits, () if rotations is None else rotations)
         evaluator = self._evaluator
-        with self._making_keys, evaluator.backend:
+        with self._making_keys, evaluator.backend, unrecorded():
             if evaluator.key_set is not None:
                 raise FHEError(
                     "this context already has keys. For more keys, call ctx.add_keys(secret, ...); "
                     "for another secret, make another Context."
                 )
             coefficients = evaluator.ring.ternary(1)
-            evaluator.key_set = KeyMaker(evaluator.ring, self.params, coefficients).key_set(steps)
+            maker = KeyMaker(evaluator.ring, self.params, coefficients)
+            evaluator.key_set = maker.key_set(evaluator.progress("keys", steps.items()))
         return SecretKey(evaluator, coefficients)
 
     def add_keys(
@@ -128,10 +137,14 @@ class Context:
                 "returned."
             )
         steps = self._steps(circuits, rotations)
-        with self._making_keys, evaluator.backend:
+        with self._making_keys, evaluator.backend, unrecorded():
             keys = evaluator.keys
             maker = KeyMaker(evaluator.ring, self.params, secret._coefficients)
-            added = maker.rotations(steps - keys.rotations.keys())
+            levels = {step: key.level for step, key in keys.rotations.items()}
+            missing = [
+                (step, level) for step, level in steps.items() if levels.get(step, -1) < level
+            ]
+            added = maker.rotations(evaluator.progress("keys", missing))
             evaluator.key_set = replace(keys, rotations=keys.rotations | added)
 
     def encode(
@@ -168,20 +181,41 @@ class Context:
         words = evaluator.encrypt(level, plaintext._message(level))
         return Ciphertext(evaluator, words, level, plaintext._layout)
 
-    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> set[int]:
+    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> Steps:
         if not isinstance(rotations, Iterable):
             raise TypeError(
                 f"rotations must be a list of steps, such as [1, -1], not {rotations!r}"
             )
-        steps = list(rotations)
+        declared = [rotations]
         for circuit in circuits:
             if not isinstance(circuit, Circuit):
                 raise TypeError(
                     f"a circuit must have rotation_steps, and {type(circuit).__name__} does not. "
                     "Pass plain steps as rotations=[...]."
                 )
-            steps += circuit.rotation_steps
-        return {integer("a rotation step", step) % self.slots for step in steps} - {0}
+            declared.append(circuit.rotation_steps)
+        levels: dict[int, int] = {}
+        for steps in declared:
+            for step in steps:
+                level = (
+                    integer("a level", steps[step])
+                    if isinstance(steps, Mapping)
+                    else self.params._top
+                )
+                if not 0 <= level < len(self.params.levels):
+                    raise ValueError(
+                        f"a key is declared for level {level}, which these parameters lack. "
+                        "Make the circuit for this context."
+                    )
+                if step := integer("a rotation step", step) % self.slots:
+                    levels[step] = max(level, levels.get(step, 0))
+        return levels
 
     def __repr__(self) -> str:
         return f"Context({self.params!r}, device={self.device!r})"
+
+
+def evaluator_of(ctx: Context) -> Evaluator:
+    if not isinstance(ctx, Context):
+        raise TypeError(f"ctx must be a Context, not {type(ctx).__name__}")
+    return ctx._evaluator

@@ -4,28 +4,45 @@ This is all that a context's plaintexts and ciphertexts share. It never holds th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
+from typing import TypeVar, cast
+
+from tqdm import tqdm
 
 from ..backend import Array, Limb
 from ..errors import DepthError, MissingKeyError
 from ..params.digits import MAX_CONVERTED
 from ..rns import KeySwitcher, SwitchKey
 from ..rns.conversion import Division, missing_from
+from ..rns.hoisting import Hoisting
 from ..rns.ring import Gaussian, planned
 from .encoder import Encoder
 from .keys import KeySet, extended_noise
 from .values import Scalar
 
+_Item = TypeVar("_Item")
+
+
+class _Bar(tqdm):  # type: ignore[misc]
+    monitor_interval = 0  # leaves no thread behind
+
 
 class Evaluator:
-    def __init__(self, switcher: KeySwitcher) -> None:
+    def __init__(self, switcher: KeySwitcher, shows_progress: bool) -> None:
         self.switcher = switcher
         self.ring = switcher.ring
         self.params = switcher.params
         self.backend = self.ring.backend
         self.encoder = Encoder(self.backend)
+        self.hoisting = Hoisting(self.ring, self.params)
         self.key_set: KeySet | None = None
+        self._shows_progress = shows_progress
+
+    def progress(self, what: str, work: Collection[_Item]) -> Iterable[_Item]:
+        if not self._shows_progress:
+            return work
+        return cast(Iterable[_Item], _Bar(work, f"fhe_gpu: {what}", leave=False, delay=3))
 
     @property
     def keys(self) -> KeySet:
@@ -35,9 +52,17 @@ class Evaluator:
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         if level < needed:
+            depth = self.params.depth
+            cure = f"Use Parameters(depth={depth + needed - level}) or more."
+            if self.params.bootstrap:
+                cure = (
+                    "Bootstrap first."
+                    if needed <= depth
+                    else f"Use Parameters(depth={needed}, bootstrap=True)."
+                )
             raise DepthError(
                 f"{what} needs {needed} level{'s' * (needed > 1)}, but the ciphertext has {level}. "
-                f"Use Parameters(depth={self.params.depth + needed - level}) or more."
+                + cure
             )
 
     def encrypt(self, level: int, message: Array) -> Array:
@@ -109,11 +134,12 @@ class Evaluator:
         with self.backend:
             return self._rescaling(level)(x)
 
-    def lower(self, level: int, result_level: int, x: Array) -> Array:
+    def lower(self, level: int, result_level: int, x: Array, divisor: int = 1) -> Array:
+        """A ``divisor`` needs a lower level."""
         if result_level == level:
             return x
         with self.backend:
-            return self._lowering(level, result_level)(x)
+            return self._lowering(level, result_level, divisor)(x)
 
     @planned
     def _rescaling(self, level: int) -> Division:
@@ -121,12 +147,12 @@ class Evaluator:
         return Division(self.ring, before, after, missing_from(after, before))
 
     @planned
-    def _lowering(self, level: int, result_level: int) -> Division:
+    def _lowering(self, level: int, result_level: int, divisor: int) -> Division:
         """One division, by just enough primes that an integer multiplier meets the scale."""
         before, after = self.params.levels[level], self.params.levels[result_level]
         scales, spare = self.params._scales, missing_from(after, before)
         multiplier = Fraction(scales[result_level]) / Fraction(scales[level])
-        multiplier /= math.prod(missing_from(before, after))
+        multiplier /= divisor * math.prod(missing_from(before, after))
         count = 0
         while multiplier < 2**53 and count < min(len(spare), MAX_CONVERTED):
             multiplier *= spare[count]

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
+def slots_for(length: int) -> int:
+    return 1 << (length - 1).bit_length()
+
+
 class Layout(NamedTuple):
     batch: int | None  # None for a single vector
     length: int
@@ -12,7 +16,7 @@ class Layout(NamedTuple):
 
     @property
     def slots(self) -> int:
-        return 1 << (self.length - 1).bit_length()
+        return slots_for(self.length)
 
     @property
     def shape(self) -> tuple[int, ...]:

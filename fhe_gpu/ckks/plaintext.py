@@ -2,6 +2,7 @@
 
 from ..backend import Array
 from ..backend.base import is_instance
+from ..backend.graph import unrecorded
 from ..checks import integer
 from ..errors import KeyMismatchError
 from ..params.parameters import LARGEST_VALUE
@@ -38,7 +39,7 @@ class Plaintext(Shaped):
     def _at(self, level: int) -> Array:
         if level not in self._words:
             evaluator, params = self._evaluator, self._evaluator.params
-            with evaluator.backend:
+            with evaluator.backend, unrecorded():
                 scaled = evaluator.encoder.spread(self._coefficients, params._scales[level])
                 self._words[level] = evaluator.ring.from_reals(params.levels[level], scaled)
         return self._words[level]

@@ -10,6 +10,7 @@ from ..params import Primes
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
 from .evaluator import Evaluator
+from .jit import refuse_inside_jit
 from .keys import mask
 from .plaintext import as_plaintext
 
@@ -51,6 +52,7 @@ class SecretKey:
             FHEError: a value is beyond ``params.max_value(x.level)``. Not every overflow shows.
         """
         require_ciphertext("x", x)
+        refuse_inside_jit("decrypt")
         one_of("like", like, ("numpy", "cupy", "torch"))
         import_optional(like)
         evaluator, level = self._evaluator, x._level

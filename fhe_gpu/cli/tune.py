@@ -7,12 +7,12 @@ from functools import cache, partial
 from typing import Any
 
 from ..backend import Array
+from ..backend.base import fresh_seed
 from ..backend.cuda import Card, CudaBackend, find_card
 from ..backend.timing import microseconds
 from ..backend.tuning import BCONV_ENGINES, NTT_ENGINES, Tuning, fragment_fill, store_tuning
 from ..params import Parameters, Primes
 from ..rns import Hybrid, Ring, SwitchKey
-from ..rns.ring import fresh_seed
 
 _DEPTHS = {12: 1, 13: 2, 14: 6, 15: 14, 16: 28, 17: 28}
 _CHOICES: dict[str, tuple[Any, ...]] = {
@@ -55,7 +55,7 @@ def _key_switch_time(card: Card, params: Parameters, tuning: Tuning) -> float:
     ring = Ring(CudaBackend(params.log_n, params._key_primes, card, tuning))
     switcher, times = Hybrid(ring, params), []
     with ring.backend:
-        key = SwitchKey(_random(ring, params._key_primes, params.dnum, 2))
+        key = SwitchKey(_random(ring, params._key_primes, params.dnum, 2), params.depth)
         for level in (params.depth, (params.depth + 2) // 3):
             for items in (1, (1 << 19) // ring.n):
                 inputs = [_random(ring, params.levels[level], items, 2) for _ in range(4)]

@@ -32,11 +32,14 @@ def terminal_sizes(scale_bits: int) -> tuple[int, ...]:
 
 
 def build_levels(
-    log_n: int, depth: int, scale_bits: int, terminal_bits: int, taken: Primes
+    log_n: int, depth: int, scale_bits: int, terminal_bits: int, taken: Primes, capped: bool
 ) -> Levels:
+    """If ``capped``, no level uses a main prime that the top one lacks, which keeps digits few."""
     if scale_bits in _DOUBLE_SCALES:
         return _double_prime_levels(log_n, depth, scale_bits, taken)
     counts = next(_rational_counts(depth, scale_bits, terminal_bits))
+    if capped:  # six 25-bit primes stand in for five main ones
+        counts = [(t + 6, m - 5) if m > counts[-1][1] and m >= 5 else (t, m) for t, m in counts]
     most_terminal, most_main = map(max, zip(*counts, strict=True))
     main = tuple(itertools.islice(descending(log_n, taken=taken), most_main))
     # Main primes fall short of 2^30; terminal ones fall short in proportion.

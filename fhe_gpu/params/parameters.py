@@ -7,9 +7,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..checks import integer
+from ..checks import flag, integer
 from ..errors import ParameterError
 from . import chain
+from .bootstrapping import TO_COEFFICIENTS_LEVELS
 from .digits import MARGIN, MAX_CONVERTED, MAX_PRIMES, Digits, split
 from .primes import Primes, is_usable, log2_product, spacing
 from .search import Shape, find_shape
@@ -23,9 +24,10 @@ class Parameters:
     """The ring and primes for ``depth`` multiplications in a row.
 
     Args:
-        depth: the multiplications that a fresh ciphertext can take.
+        depth: the multiplications that a fresh, or freshly bootstrapped, ciphertext can take.
         scale_bits: 30, 35, 40, 45, or from 50 to 60. Results keep about 17 bits fewer after the
             binary point.
+        bootstrap: add the levels and keys that ``Bootstrapper`` needs.
         security: 128, 192 or 256 bits. ``None`` allows insecure sets, for experiments.
         log_n: log2 of the ring degree, from 12 to 17. By default, the smallest that is secure.
         dnum: the digits of key switching. By default, the count that is fastest in that ring.
@@ -47,6 +49,7 @@ class Parameters:
         depth: int,
         *,
         scale_bits: int = 40,
+        bootstrap: bool = False,
         security: int | None = 128,
         log_n: int | None = None,
         dnum: int | None = None,
@@ -59,7 +62,10 @@ class Parameters:
         if dnum is not None and dnum < 1:
             raise ParameterError(f"dnum must be 1 or more, not {dnum}")
         chain.check_scale_bits(scale_bits)
-        self._adopt(find_shape(depth, scale_bits, security, log_n, dnum), scale_bits, security)
+        if flag("bootstrap", bootstrap):
+            _check_bootstrapping(depth, security)
+        shape = find_shape(depth, scale_bits, bool(bootstrap), security, log_n, dnum)
+        self._adopt(shape, scale_bits, security)
 
     @classmethod
     def from_primes(
@@ -119,7 +125,16 @@ class Parameters:
 
     @property
     def depth(self) -> int:
-        return len(self.levels) - 1
+        return self._top - TO_COEFFICIENTS_LEVELS * self.bootstrap
+
+    @property
+    def bootstrap(self) -> bool:
+        return len(self.levels) > len(self._scales)
+
+    @property
+    def _top(self) -> int:
+        """The highest level of a ciphertext. A slim bootstrap returns one above the depth."""
+        return len(self._scales) - 1
 
     @property
     def slots(self) -> int:
@@ -137,7 +152,15 @@ class Parameters:
 
     @property
     def _key_primes(self) -> Primes:
-        return (*itertools.chain.from_iterable(self._digits), *self.special)
+        return self._primes_of_key(len(self.levels) - 1)
+
+    def _primes_of_key(self, level: int) -> Primes:
+        """Of one that serves up to ``level``: the first few of a full key's."""
+        return self.special + chain.spanned(self.levels[: level + 1])
+
+    def _divisor(self, level: int) -> float:
+        """What a rescale from ``level`` divides by."""
+        return math.prod(self.levels[level]) / math.prod(self.levels[level - 1])
 
     def limbs(self, level: int) -> int:
         """The primes of a ciphertext at ``level``."""
@@ -151,19 +174,32 @@ class Parameters:
 
     def _level(self, level: int) -> int:
         level = integer("level", level)
-        if not 0 <= level <= self.depth:
-            raise ValueError(f"level must be from 0 to the depth, {self.depth}, not {level}")
+        if not 0 <= level <= self._top:
+            raise ValueError(f"level must be from 0 to {self._top}, not {level}")
         return level
 
     def __repr__(self) -> str:
         return (
             f"Parameters(depth={self.depth}, scale_bits={self.scale_bits}, "
+            f"{'bootstrap=True, ' * self.bootstrap}"
             f"security={self.security}, log_n={self.log_n}, dnum={self.dnum})"
         )
 
 
 def _optional(name: str, value: object) -> int | None:
     return None if value is None else integer(name, value)
+
+
+def _check_bootstrapping(depth: int, security: int | None) -> None:
+    if depth < 1:
+        raise ParameterError(
+            "a bootstrap at depth 0 would gain no level. Use a depth of 1 or more."
+        )
+    if security in (192, 256):
+        raise ParameterError(
+            f"bootstrapping uses a sparse secret that is rated for 128 bits, not {security}. "
+            "Use security=128, or leave out bootstrap."
+        )
 
 
 def _prime_list(name: str, values: Iterable[int], log_n: int) -> Primes:

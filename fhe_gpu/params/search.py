@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import ParameterError
-from . import chain
+from . import bootstrapping, chain
 from .digits import MAX_CONVERTED, MAX_PRIMES, Digits, split, switching_cost
 from .primes import Primes, descending, log2_product
 from .security import RING_SIZES, max_log_qp
@@ -21,24 +21,30 @@ class Shape(NamedTuple):
     levels: chain.Levels
     special: Primes
     digits: Digits
-    scales: tuple[float, ...]
+    scales: tuple[float, ...]  # of the levels that ciphertexts can have
 
 
 @lru_cache(maxsize=64)
 def find_shape(
-    depth: int, scale_bits: int, security: int | None, log_n: int | None, dnum: int | None
+    depth: int,
+    scale_bits: int,
+    bootstrap: bool,
+    security: int | None,
+    log_n: int | None,
+    dnum: int | None,
 ) -> Shape:
     """The smallest ring that holds the depth, with the digits that switch keys fastest in it."""
     for size in RING_SIZES if log_n is None else [log_n]:
         budget = max_log_qp(size, security)
         if depth >= MAX_PRIMES or depth * scale_bits > budget:
             continue
-        for terminal_bits in chain.terminal_sizes(scale_bits):
-            shapes = _shapes(size, depth, scale_bits, terminal_bits, budget, dnum)
+        for terminal_bits in chain.terminal_sizes(scale_bits)[: 1 if bootstrap else None]:
+            shapes = _shapes(size, depth, scale_bits, bootstrap, terminal_bits, budget, dnum)
             best = min(shapes, key=lambda s: switching_cost(*s[1:4]), default=None)
             if best:
                 return best
     digits = "" if dnum is None else f" with exactly {dnum} digits"
+    digits += ", with the levels that bootstrapping needs," * bootstrap
     ring = "any ring up to 2^17" if log_n is None else f"a ring of 2^{log_n}"
     limit = f"the limit of {MAX_PRIMES} primes"
     if security is not None:
@@ -54,13 +60,24 @@ def find_shape(
 
 
 def _shapes(
-    log_n: int, depth: int, scale_bits: int, terminal_bits: int, budget: float, dnum: int | None
+    log_n: int,
+    depth: int,
+    scale_bits: int,
+    bootstrap: bool,
+    terminal_bits: int,
+    budget: float,
+    dnum: int | None,
 ) -> Iterator[Shape]:
     """A shape for each digit count that fits, with the fewest special primes that give it."""
     fewest_digits = math.inf
-    for count in range(1, MAX_CONVERTED - _MOST_DROPPED + 1):
+    top = depth + bootstrapping.TO_COEFFICIENTS_LEVELS * bootstrap
+    for count in range(
+        bootstrapping.SPARSE_SPECIAL if bootstrap else 1, MAX_CONVERTED - _MOST_DROPPED + 1
+    ):
         special = tuple(itertools.islice(descending(log_n), count))
-        levels = chain.build_levels(log_n, depth, scale_bits, terminal_bits, special)
+        levels = chain.build_levels(log_n, top, scale_bits, terminal_bits, special, bootstrap)
+        if bootstrap:
+            levels = bootstrapping.with_upper_levels(log_n, levels, special)
         primes = chain.spanned(levels)
         room = budget - log2_product(primes)
         last = log2_product(special) > room
@@ -69,7 +86,7 @@ def _shapes(
         if len(special) < count or len(primes) + count > MAX_PRIMES:
             return
         lowest = min(2.0**scale_bits, math.prod(levels[0]) / 2**chain.HEADROOM_BITS)
-        scales = chain.canonical_scales(levels, lowest)
+        scales = chain.canonical_scales(levels[: top + 1], lowest)
         steady = all(abs(math.log2(s) - scale_bits) < _SCALE_TOLERANCE_BITS for s in scales)
         digits = split(primes, special, dnum)
         if steady and digits and len(digits) < fewest_digits:

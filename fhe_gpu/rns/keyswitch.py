@@ -18,7 +18,8 @@ from .ring import Ring, planned
 
 @dataclass(eq=False)
 class SwitchKey:
-    words: Array  # (key primes, digits, 2, N)
+    words: Array  # (key primes, digits, 2, N), as far as its levels reach
+    level: int  # the highest that it serves
     move: int = 1  # results go through X -> X^(1 / move)
     blocks: Array = None  # the form that KLSS derives on first use
 
@@ -36,17 +37,21 @@ class KeySwitcher(ABC):
         self.ring = ring
         self.params = params
 
-    def switch(self, level: int, result_level: int, a: Array, b: Array, key: SwitchKey) -> Array:
+    def switch(
+        self, level: int, result_level: int, a: Array, b: Array, key: SwitchKey, multiplier: int = 1
+    ) -> Array:
         """Switches the last part of ``a``, or of the tensor product with ``b`` if that is given.
 
-        If ``result_level`` is one lower, the division by P also rescales.
+        If ``result_level`` is one lower, the division by P also rescales. The result is
+        multiplied by ``multiplier`` before it is rounded.
         """
 
         def work(out: Array, a: Array, b: Array) -> None:
             x = a if b is None else self.ring.tensor(self.params.levels[level], a, b)
-            self._finish(level, result_level, out, x, self._raise(level, x[:, :, -1:]), key)
+            self._finish(level, division, out, x, self._raise(level, x[:, :, -1:]), key)
 
-        scratch_limbs = self._scratch_limbs(level, result_level)
+        division = self.division(level, result_level, multiplier)
+        scratch_limbs = self._scratch_limbs(level, division)
         return self.ring.in_chunks(work, scratch_limbs, self._result(result_level, a, b), a, b)
 
     def switch_hoisted(self, level: int, x: Array, keys: Sequence[SwitchKey]) -> list[Array]:
@@ -55,19 +60,22 @@ class KeySwitcher(ABC):
         def work(first: Array, x: Array, *others: Array) -> None:
             raised = self._raise(level, x[:, :, -1:])
             for out, key in zip((first, *others), keys, strict=True):
-                self._finish(level, level, out, x, raised, key)
+                self._finish(level, division, out, x, raised, key)
 
+        division = self.division(level, level)
         results = [self._result(level, x, None) for _ in keys]
-        self.ring.in_chunks(work, self._scratch_limbs(level, level), results[0], x, *results[1:])
+        self.ring.in_chunks(work, self._scratch_limbs(level, division), results[0], x, *results[1:])
         return results
 
     @planned
-    def division(self, level: int, result_level: int) -> Division:
+    def division(self, level: int, result_level: int, multiplier: int = 1) -> Division:
         """From an extended polynomial."""
         before, after = self.params.levels[level], self.params.levels[result_level]
         special, owners = self.params.special, self._digits(level).owners
         dropped = missing_from(after, before)
-        return Division(self.ring, before, after, dropped, special=special, owners=owners)
+        return Division(
+            self.ring, before, after, dropped, special=special, multiplier=multiplier, owners=owners
+        )
 
     def extended(self, level: int) -> Primes:
         return self.params.levels[level] + self.params.special
@@ -88,18 +96,13 @@ class KeySwitcher(ABC):
         return self.ring.backend.words(len(self.params.levels[level]), items, 2)
 
     def _finish(
-        self, level: int, result_level: int, out: Array, x: Array, raised: Array, key: SwitchKey
+        self, level: int, division: Division, out: Array, x: Array, raised: Array, key: SwitchKey
     ) -> None:
         primes = self.params.levels[level]
         product = self._key_product(level, raised, x[:, :, -1:], key)
         low = product[: len(primes)]
         self.ring.add(primes, low, x[:, :, :-1], out=low)
-        self.division(level, result_level).into(out, product, key.move)
-
-    def _convert(self, plan: Conversion, out: Array, x: Array, parts: int) -> Array:
-        scratch = self.ring.backend.words(plan.scratch_limbs, x.shape[1], parts)
-        self.ring.kernels.convert(plan, out, x, parts, scratch)
-        return out
+        division.into(out, product, key.move)
 
     def _inner_product(
         self, basis: object, raised: Array, own: Array, key: Array, digits: bytes, parts: bytes
@@ -110,10 +113,11 @@ class KeySwitcher(ABC):
         backend.kernels.inner_product(basis, out, raised, own, key, digits, parts, on_tensor_cores)
         return out
 
-    def _scratch_limbs(self, level: int, result_level: int) -> int:
+    def _scratch_limbs(self, level: int, division: Division) -> int:
         """For each item: the tensor product, the extended sum and its division."""
-        division = self.division(level, result_level).scratch_limbs
-        return 5 * len(self.extended(level)) + 2 * division + self._product_limbs(level)
+        return (
+            5 * len(self.extended(level)) + 2 * division.scratch_limbs + self._product_limbs(level)
+        )
 
     @abstractmethod
     def _product_limbs(self, level: int) -> int:
@@ -131,11 +135,13 @@ class KeySwitcher(ABC):
 class Hybrid(KeySwitcher):
     """Digits are raised to all the primes of the level and of P."""
 
-    def switch(self, level: int, result_level: int, a: Array, b: Array, key: SwitchKey) -> Array:
+    def switch(
+        self, level: int, result_level: int, a: Array, b: Array, key: SwitchKey, multiplier: int = 1
+    ) -> Array:
         backend = self.ring.backend
         if not backend.fuses:
-            return super().switch(level, result_level, a, b, key)
-        up, down, digits, scratch_limbs = self._fused(level, result_level)
+            return super().switch(level, result_level, a, b, key, multiplier)
+        up, down, digits, scratch_limbs = self._fused(level, result_level, multiplier)
 
         def work(out: Array, a: Array, b: Array) -> None:
             scratch = backend.words(scratch_limbs, out.shape[1], 1)
@@ -144,8 +150,10 @@ class Hybrid(KeySwitcher):
         return self.ring.in_chunks(work, scratch_limbs, self._result(result_level, a, b), a, b)
 
     @planned
-    def _fused(self, level: int, result_level: int) -> tuple[Conversion, Conversion, bytes, int]:
-        down = self.division(level, result_level)
+    def _fused(
+        self, level: int, result_level: int, multiplier: int
+    ) -> tuple[Conversion, Conversion, bytes, int]:
+        down = self.division(level, result_level, multiplier)
         scratch_limbs = self._product_limbs(level) + 2 * down.scratch_limbs
         return self._mod_up(level), down.plan, self._digits(level).in_key, scratch_limbs
 
@@ -179,7 +187,7 @@ class Hybrid(KeySwitcher):
     def _raise(self, level: int, x: Array) -> Array:
         digits = len(self._digits(level).sources)
         out = self.ring.backend.words(len(self.extended(level)), x.shape[1], digits)
-        return self._convert(self._mod_up(level), out, x, 1)
+        return self.ring.convert(self._mod_up(level), out, x, 1)
 
     def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
         basis, digits = self._product_basis(level), self._digits(level).in_key

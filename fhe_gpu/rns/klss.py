@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from ..backend import Array, ConversionSpec, Limb
+from ..backend.graph import unrecorded
 from ..backend.protocol import Conversion
 from ..errors import ParameterError
 from ..params import Parameters, Primes
@@ -75,16 +76,19 @@ class Klss(KeySwitcher):
         return self.ring.kernels.basis(list(self._auxiliary_limbs(0).values()))
 
     @planned
-    def _key_conversion(self) -> Conversion:
+    def _key_conversion(self, limbs: int) -> tuple[Conversion, int]:
+        """For a key of that many limbs, whose last block may be cut short; and its blocks."""
         index = self.ring.index
-        return self.ring.kernels.conversion(
-            [
-                conversion(
-                    {q: Limb(index[q], index[q]) for q in block}, self._auxiliary_limbs(2 * i)
-                )
-                for i, block in enumerate(self._blocks)
-            ]
-        )
+        blocks = [
+            {q: Limb(index[q], index[q]) for q in block if index[q] < limbs}
+            for block in self._blocks
+        ]
+        specs = [
+            conversion(block, self._auxiliary_limbs(2 * i))
+            for i, block in enumerate(blocks)
+            if block
+        ]
+        return self.ring.kernels.conversion(specs), len(specs)
 
     @planned
     def _mod_up(self, level: int) -> Conversion:
@@ -113,14 +117,16 @@ class Klss(KeySwitcher):
     def _raise(self, level: int, x: Array) -> Array:
         digits = len(self._digits(level).sources)
         out = self.ring.backend.words(len(self._auxiliary), x.shape[1], digits)
-        return self._convert(self._mod_up(level), out, x, 1)
+        return self.ring.convert(self._mod_up(level), out, x, 1)
 
     def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
         words = self.ring.backend.words
         if key.blocks is None:
-            blocks = words(len(self._auxiliary), self.params.dnum, 2 * len(self._blocks))
-            key.blocks = self._convert(self._key_conversion(), blocks, key.words, 2)
+            plan, count = self._key_conversion(len(key.words))
+            blocks = words(len(self._auxiliary), key.words.shape[1], 2 * count)
+            with unrecorded():
+                key.blocks = self.ring.convert(plan, blocks, key.words, 2)
         recovery, parts = self._recovery(level)
         digits = self._digits(level).in_key
         sums = self._inner_product(self._product_basis(), raised, None, key.blocks, digits, parts)
-        return self._convert(recovery, words(len(self.extended(level)), x.shape[1], 2), sums, 2)
+        return self.ring.convert(recovery, words(len(self.extended(level)), x.shape[1], 2), sums, 2)

@@ -1,11 +1,15 @@
 """Arithmetic on arrays of shape (limbs, items, parts, N), whose limbs belong to ``primes``."""
 
 import functools
-import secrets
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
+
 from ..backend import Array, Backend, Limb
+from ..backend.base import fresh_seed
+from ..backend.graph import unrecorded
+from ..backend.protocol import MOST_CONSTANTS, MOST_PRODUCTS, MOST_TERMS, Conversion, Kernels
 from ..params import Primes
 
 Gaussian = tuple[int, int]  # a + bi, where i is X^(N/2)
@@ -24,26 +28,27 @@ def planned(
     @functools.wraps(method)
     def cached(self: Any, /, *key: Hashable) -> Any:
         plans = vars(self).setdefault(name, {})
-        plan = plans.get(key)
-        return plans.setdefault(key, method(self, *key)) if plan is None else plan  # type: ignore[call-arg, arg-type]
+        if (plan := plans.get(key)) is None:
+            with unrecorded():
+                plan = plans.setdefault(key, method(self, *key))  # type: ignore[call-arg, arg-type]
+        return plan
 
     return cached  # type: ignore[return-value]
-
-
-def fresh_seed() -> bytes:
-    return secrets.token_bytes(32)
 
 
 class Ring:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.kernels = backend.kernels
         self.n = backend.n
         self.index = {q: i for i, q in enumerate(backend.primes)}
         self._root_of_minus_one = {
             q: pow(root, self.n // 2, q)
             for q, root in zip(backend.primes, backend.roots, strict=True)
         }
+
+    @property
+    def kernels(self) -> Kernels:
+        return self.backend.kernels
 
     @planned
     def basis(self, primes: Primes) -> object:
@@ -103,24 +108,50 @@ class Ring:
         self.kernels.multiply(self.basis(primes), out, a, b, plus)
         return out
 
+    def copy(self, primes: Primes, x: Array, out: Array = None) -> Array:
+        """Unlike an array's own copy, this is recorded in graphs."""
+        if out is None:
+            out = self.backend.words(*x.shape[:3])
+        return self.add(primes, x, None, out=out)
+
     def tensor(self, primes: Primes, a: Array, b: Array) -> Array:
-        out = self._result(a, b, 3)
-        self.kernels.tensor(self.basis(primes), out, a, b)
-        return out
+        return self.combine(primes, [], [(a, b)], out=self._result(a, b, 3))
 
     def affine(
         self, primes: Primes, a: Array, factor: Gaussian, offset: Gaussian = (0, 0)
     ) -> Array:
-        """``a * factor``, plus ``offset`` in part 0."""
-        out = self.backend.words(*a.shape[:3])
-        constants = self._halves(primes, factor), self._halves(primes, offset)
-        self.kernels.scale(self.basis(primes), out, a, *constants)
-        return out
+        return self.combine(primes, [(a, factor)], offset=offset)
+
+    def combine(
+        self,
+        primes: Primes,
+        terms: Sequence[tuple[Array, Gaussian]],
+        products: Sequence[tuple[Array, Array]] = (),
+        offset: Gaussian = (0, 0),
+        out: Array = None,
+    ) -> Array:
+        """The sum of terms times their factors, tensor products, and ``offset`` in part 0."""
+        if out is None:
+            items, parts = (products or terms)[0][0].shape[1:3]
+            out = self.backend.words(len(primes), items, parts + bool(products))
+        room = min(MOST_TERMS, MOST_CONSTANTS // (2 * len(primes)) - 1)
+        while True:
+            now, pairs = terms[:room], list(products[:MOST_PRODUCTS])
+            constants = self._halves(primes, [*(factor for _, factor in now), offset])
+            self.kernels.combine(self.basis(primes), out, pairs, [x for x, _ in now], constants)
+            if len(terms) <= room and len(products) <= MOST_PRODUCTS:
+                return out
+            terms, products, offset = [(out, (1, 0)), *terms[room:]], products[len(pairs) :], (0, 0)
 
     def scale_limbs(self, primes: Primes, x: Array, factors: list[int]) -> None:
         """In place, with a factor for each limb."""
         both_halves = [factor for factor in factors for _ in range(2)]
-        self.kernels.scale(self.basis(primes), x, x, both_halves, [0] * len(both_halves))
+        self.kernels.combine(self.basis(primes), x, [], [x], both_halves + [0] * len(both_halves))
+
+    def convert(self, plan: Conversion, out: Array, x: Array, parts: int) -> Array:
+        scratch = self.backend.words(plan.scratch_limbs, x.shape[1], parts)
+        self.kernels.convert(plan, out, x, parts, scratch)
+        return out
 
     def from_reals(self, primes: Primes, coefficients: Array, parts: int = 1) -> Array:
         """The transformed polynomials with these rows, rounded, as coefficients."""
@@ -139,6 +170,17 @@ class Ring:
         self.kernels.ternary(out, fresh_seed())
         return out
 
+    def sparse_ternary(self, weight: int) -> Array:
+        """A secret with exactly that many coefficients of 1 or -1, at uniform places."""
+        q, words = self.backend.primes[0], self.backend.words(1, 1, 1)
+        self.kernels.uniform(self.basis((q,)), words, fresh_seed())
+        coefficients, draws = np.zeros((1, self.n)), iter(words.ravel().tolist())
+        while np.count_nonzero(coefficients) < weight:
+            # q - 1 is a multiple of 2N, so the words below it give unbiased places and signs.
+            if (word := next(draws)) < q - 1:
+                coefficients[0, word % self.n] = 1 if word & self.n else -1
+        return self.backend.keep(coefficients)
+
     def noise(self, primes: Primes, items: int, parts: int) -> Array:
         errors = self.backend.reals(items * parts)
         self.kernels.gaussian(errors, fresh_seed())
@@ -147,7 +189,10 @@ class Ring:
     def _result(self, a: Array, b: Array, parts: int) -> Array:
         return self.backend.words(a.shape[0], max(a.shape[1], b.shape[1]), parts)
 
-    def _halves(self, primes: Primes, value: Gaussian) -> list[int]:
-        real, imaginary = value
-        turns = ((q, imaginary * self._root_of_minus_one[q]) for q in primes)
-        return [half % q for q, turn in turns for half in (real + turn, real - turn)]
+    def _halves(self, primes: Primes, values: Sequence[Gaussian]) -> list[int]:
+        halves = []
+        for real, imaginary in values:
+            for q in primes:
+                turn = imaginary * self._root_of_minus_one[q]
+                halves += [(real + turn) % q, (real - turn) % q]
+        return halves

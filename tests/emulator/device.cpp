@@ -114,6 +114,15 @@ namespace fhe::cuda {
 
 Word* shared_memory() { return &shared[0].x; }
 
+Word from_lane(Word x, int lane) {
+  static Word offered[32];
+  offered[threadIdx.x % 32] = x;
+  __syncwarp();
+  x = offered[lane];
+  __syncwarp();
+  return x;
+}
+
 // The target holds junk for as long as it may.
 void copy_quad_async(Word* to, const Word* from, bool) {
   std::fill_n(to, 4, kJunk);

@@ -18,6 +18,7 @@ from . import on_host
 class EmulatedBackend(Backend):
     name = "emulator"
     scratch_bytes = 1 << 30
+    replays = True
 
     def __init__(self, log_n, primes, tuning, card):
         super().__init__(log_n, primes)

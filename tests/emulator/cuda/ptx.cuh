@@ -37,6 +37,7 @@ T __ldcs(const T* from) {
 namespace fhe::cuda {
 
 Word* shared_memory();
+Word from_lane(Word x, int lane);
 inline int warp_index() { return threadIdx.x >> 5; }
 inline void await_previous() {}
 void copy_quad_async(Word* to, const Word* from, bool last_use);

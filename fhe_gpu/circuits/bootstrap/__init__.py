@@ -1,0 +1,186 @@
+"""Bootstrapping: fresh levels for a ciphertext that has used its own."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from functools import partial
+
+from ...backend import Array
+from ...checks import flag, integer
+from ...ckks import Ciphertext, Context, jit
+from ...ckks.context import evaluator_of
+from ...errors import DepthError, ParameterError
+from ...params.bootstrapping import WRAPS
+from ..operands import needing_keys_of, own_ciphertext
+from .eval_mod import chance_beyond
+from .stages import Stages, join, separate
+
+_MOST_AT_ONCE = 8
+_SCRATCH_POLYNOMIALS = 40  # of the largest size, for one bootstrap
+_ERROR_GAIN = 2**17  # takes the first pass's error to just within the bound
+_TWO_PASS_SCALE_BITS = 50
+_DIVISOR_BITS_OF_A_LEVEL = 16
+
+
+class Bootstrapper:
+    """``boot(x)`` has the values of ``x``, to about 20 bits of the bound, at ``boot.level``.
+
+    It is a circuit: pass it to ``ctx.keygen`` or ``ctx.add_keys``. Real ciphertexts take less time
+    than complex ones, and in a batch two of them share one bootstrap.
+
+    Args:
+        slots: the most slots that its inputs have, a power of two. By default, all.
+        zero_mean: the papers' setting. Slightly more precise on zero-mean data that fills the
+            slots, and far worse on any other.
+        slim: run SlotToCoeff first. That is faster, but inputs and results sit three levels higher.
+        minimal_keys: declare a fifth of the keys, and take longer.
+        passes: 2 bootstraps the error as well, for 30 bits or more. Needs ``scale_bits=50``.
+
+    Raises:
+        ParameterError: the context's parameters cannot do this.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        *,
+        slots: int | None = None,
+        zero_mean: bool = False,
+        slim: bool = False,
+        minimal_keys: bool = False,
+        passes: int = 1,
+    ) -> None:
+        self._evaluator = evaluator = evaluator_of(ctx)
+        params = evaluator.params
+        self._slots = params.slots if slots is None else integer("slots", slots)
+        self._passes = integer("passes", passes)
+        if not params.bootstrap:
+            raise ParameterError(
+                "these parameters cannot bootstrap. Use Parameters(depth, bootstrap=True)."
+            )
+        if not 0 < self._slots <= params.slots or self._slots & (self._slots - 1):
+            raise ValueError(f"slots must be a power of two up to {params.slots}, not {slots}")
+        if self._passes not in (1, 2):
+            raise ValueError(f"passes must be 1 or 2, not {passes}")
+        if self._passes == 2 and params.scale_bits < _TWO_PASS_SCALE_BITS:
+            raise ParameterError(
+                f"a {params.scale_bits}-bit scale cannot hold what a second pass gains. "
+                f"Use Parameters(scale_bits={_TWO_PASS_SCALE_BITS}) or more."
+            )
+        with evaluator.backend:
+            self._stages = Stages(
+                evaluator,
+                self._slots,
+                slim=flag("slim", slim),
+                zero_mean=flag("zero_mean", zero_mean),
+                few_keys=flag("minimal_keys", minimal_keys),
+            )
+        self._refresh = jit(partial(_refresh, self._stages, self._passes))
+        scratch_bytes = _SCRATCH_POLYNOMIALS * len(params._key_primes) * 4 * evaluator.ring.n
+        self._at_once = min(max(evaluator.backend.scratch_bytes // scratch_bytes, 1), _MOST_AT_ONCE)
+
+    @property
+    def slots(self) -> int:
+        return self._slots
+
+    @property
+    def level(self) -> int:
+        """Of its results."""
+        return self._stages.end
+
+    @property
+    def failure_probability(self) -> float:
+        """A bound on the chance that a bootstrap leaves EvalMod's range and gives wrong values."""
+        return self._passes * 2 * self._slots * chance_beyond(WRAPS)
+
+    @property
+    def rotation_steps(self) -> dict[int, int]:
+        """The keys that it needs: each step, with its level."""
+        return self._stages.rotation_steps()
+
+    def min_level(self, bound: float = 1.0) -> int:
+        """The lowest level of an input. A bound above 1 takes a level to divide by."""
+        excess = math.log2(self._divisor(bound)) - _DIVISOR_BITS_OF_A_LEVEL
+        return (
+            self._stages.start
+            + (bound > 1)
+            + max(math.ceil(excess / self._evaluator.params.scale_bits), 0)
+        )
+
+    def __call__(self, x: Ciphertext, bound: float = 1.0) -> Ciphertext:
+        """Refresh values whose real and imaginary parts are at most ``bound`` in magnitude.
+
+        Values beyond it lose three bits of precision for each doubling, and nothing can tell.
+
+        Raises:
+            DepthError: ``x`` is below ``min_level(bound)``.
+            MissingKeyError: the context lacks this circuit's keys.
+            ValueError: ``x`` has more slots than this bootstrapper.
+        """
+        evaluator, stages, divisor = self._evaluator, self._stages, self._divisor(bound)
+        x = own_ciphertext(evaluator, x, "the bootstrapper")
+        if x.slots > self._slots:
+            raise ValueError(
+                f"the ciphertext has {x.slots} slots, but the bootstrapper takes {self._slots}. "
+                f"Use Bootstrapper(ctx, slots={x.slots})."
+            )
+        if x.level < (needed := self.min_level(bound)):
+            raise DepthError(
+                f"bootstrapping with bound={bound:g} needs level {needed}, but the ciphertext has "
+                f"{x.level}. Bootstrap earlier."
+            )
+        with needing_keys_of("bootstrapper"):
+            stages.require_keys()
+        words = evaluator.lower(x.level, stages.start, x._words, divisor)
+        primes, items = evaluator.params.levels[stages.end], words.shape[1]
+        with evaluator.backend:
+            out = evaluator.backend.words(len(primes), items, 2)
+        for chunk in self._chunks(items, x._layout.is_complex):
+            layout = x._layout._replace(batch=chunk.stop - chunk.start, length=self._slots)
+            fresh = self._refresh(Ciphertext(evaluator, words[:, chunk], stages.start, layout))
+            with evaluator.backend:
+                evaluator.ring.combine(primes, [(fresh._words, (divisor, 0))], out=out[:, chunk])
+        return Ciphertext(evaluator, out, stages.end, x._layout)
+
+    def _chunks(self, items: int, is_complex: bool) -> Iterator[slice]:
+        """Real vectors go in pairs, and an odd one last."""
+        end, step = (items, self._at_once) if is_complex else (items - items % 2, 2 * self._at_once)
+        yield from (slice(first, min(first + step, end)) for first in range(0, end, step))
+        if end < items:
+            yield slice(end, items)
+
+    def _divisor(self, bound: float) -> int:
+        """At least ``bound``, with four significant bits, so that few plans serve all bounds."""
+        if isinstance(bound, bool) or not isinstance(bound, numbers.Real):
+            raise TypeError(f"bound must be a number, not {type(bound).__name__}")
+        if not 0 < bound <= (limit := self._evaluator.params.max_value(self.level)):
+            raise ValueError(f"bound must be above 0 and at most {limit:.6g}, not {bound}")
+        unit = 1 << max(math.ceil(bound).bit_length() - 4, 0)
+        return math.ceil(bound / unit) * unit
+
+    def __repr__(self) -> str:
+        return (
+            f"Bootstrapper(slots={self._slots}, levels={self.min_level()} to {self.level}, "
+            f"keys={len(self.rotation_steps)}, "
+            f"failure_probability=2^{math.log2(self.failure_probability):.1f})"
+        )
+
+
+def _refresh(stages: Stages, passes: int, x: Ciphertext) -> Ciphertext:
+    evaluator, words, is_real = x._evaluator, x._words, not x._layout.is_complex
+    paired = is_real and words.shape[1] > 1
+    real = is_real and not paired and stages.has_real_form
+    divisor = 2 if is_real and not real else 1  # separating the parts doubles them
+    with evaluator.backend:
+        words = join(evaluator, stages.start, words) if paired else words
+        fresh: Array = stages(words, real, 1 / divisor)
+        if passes == 2:
+            found = evaluator.lower(stages.end, stages.start, fresh)
+            terms = [(words, (_ERROR_GAIN, 0)), (found, (-_ERROR_GAIN * divisor, 0))]
+            error = evaluator.ring.combine(evaluator.params.levels[stages.start], terms)
+            fresh = evaluator.add(
+                stages.end, fresh, stages(error, real, 1 / (divisor * _ERROR_GAIN))
+            )
+        if divisor == 2:
+            fresh = separate(evaluator, stages.end, fresh, real_only=not paired)
+    return Ciphertext(evaluator, fresh, stages.end, x._layout)

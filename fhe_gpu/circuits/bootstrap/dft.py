@@ -1,0 +1,39 @@
+"""The map from coefficients to slots, factored into a few sparse matrices.
+
+With u_k = m_k + i m_(k + n) in bit-reversed order, the slots are log2(n) layers of butterflies
+applied to u. Its adjoint, over n, is its inverse. EvalMod does not mind the order of u.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from ...backend import Array
+from ..diagonals import Diagonals, product, summed
+
+
+def stages(slots: int, count: int) -> list[Diagonals]:
+    """In the order in which they are applied. Every entry has magnitude 1 or 0.
+
+    The last has the widest butterflies, whose diagonals coincide in pairs, so it gets the most.
+    """
+    widths = [2 << bits for bits in range(slots.bit_length() - 1)]
+    groups = [group[::-1] for group in np.array_split(widths[::-1], count)[::-1]]
+    identity: Diagonals = {0: np.ones(1)}
+    return [
+        reduce(lambda done, width: product(_layer(int(width), slots), done, slots), group, identity)
+        for group in groups
+    ]
+
+
+def slot_roots(slots: int, count: int) -> Array:
+    """The points at which the first ``count`` slots evaluate a polynomial of degree 2 * slots."""
+    exponents = np.array([pow(5, j, 4 * slots) for j in range(count)])
+    return np.exp(0.5j * np.pi * exponents / slots)
+
+
+def _layer(width: int, slots: int) -> Diagonals:
+    """(a, b) becomes (a + wb, a - wb), for slots half a width apart."""
+    half = width // 2
+    w, one, zero = slot_roots(width, half), np.ones(half), np.zeros(half)
+    return summed([(0, np.r_[one, -w]), (half, np.r_[w, zero]), (-half, np.r_[zero, one])], slots)

@@ -1,0 +1,184 @@
+"""Functions of ciphertexts as CUDA graphs."""
+
+import functools
+import numbers
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from ..backend import Array
+from ..backend.graph import Graph, Recording
+from ..errors import FHEError, KeyMismatchError
+from .encrypted import Encrypted
+from .evaluator import Evaluator
+from .layout import Layout
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_MOST_GRAPHS = 32  # of one function and context
+_VALUES = (type(None), numbers.Number, np.generic, str, bytes)
+
+_inside = ContextVar("inside_jit", default=False)
+
+
+class _Form(NamedTuple):
+    """A ciphertext without its words."""
+
+    kind: type[Encrypted]
+    level: int
+    layout: Layout
+    parts: int
+
+    @classmethod
+    def of(cls, x: Encrypted) -> "_Form":
+        return cls(type(x), x._level, x._layout, x._words.shape[2])
+
+    def copy(self, evaluator: Evaluator, words: Array, out: Array = None) -> Encrypted:
+        words = evaluator.ring.copy(evaluator.params.levels[self.level], words, out)
+        return self.kind(evaluator, words, self.level, self.layout)
+
+
+class _Replay(NamedTuple):
+    graph: Graph
+    result: Any  # with forms in place of ciphertexts
+
+    def __call__(self, evaluator: Evaluator, inputs: list[Encrypted]) -> Any:
+        outputs = iter(self.graph.outputs)
+        with evaluator.backend:
+            for x, place in zip(inputs, self.graph.inputs, strict=True):
+                _Form.of(x).copy(evaluator, x._words, place)
+            self.graph.launch()
+            return _replace(_Form, lambda form: form.copy(evaluator, next(outputs)), self.result)
+
+
+def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Record ``fn`` once for each signature as a CUDA graph, and replay that on later calls.
+
+    A signature is the shapes and levels of the ciphertexts among the arguments, and the values of
+    the other arguments. Both arguments and results may be nested in tuples, lists and dicts.
+    ``fn`` itself runs only when it is recorded, so whatever else it reads is fixed from then on.
+    Encryption inside it draws fresh randomness on every replay. On the CPU it simply runs.
+
+    Raises:
+        TypeError: an argument or result is of a kind whose changes a replay would miss.
+        FHEError: ``fn`` decrypts.
+    """
+    if not callable(fn):
+        raise TypeError(f"jit takes a function, not {type(fn).__name__}")
+    graphs = weakref.WeakKeyDictionary[Evaluator, dict[object, _Replay]]()
+    lock = threading.Lock()
+
+    @functools.wraps(fn, updated=())
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        signature = _signature((args, kwargs))
+        inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
+        evaluator = _common_evaluator(inputs)
+        if evaluator is None or not evaluator.backend.replays or _inside.get():
+            return _run_checked(fn, args, kwargs, inputs)
+        with lock:
+            known = graphs.setdefault(evaluator, {})
+            if replay := known.pop(signature, None):
+                known[signature] = replay
+        if replay:
+            return replay(evaluator, inputs)
+        result, replay = _record(evaluator, fn, args, kwargs)
+        with lock:
+            known[signature] = replay
+            if len(known) > _MOST_GRAPHS:
+                del known[next(iter(known))]
+        return result
+
+    return run
+
+
+def refuse_inside_jit(what: str) -> None:
+    if _inside.get():
+        raise FHEError(
+            f"{what} cannot be used inside fhe.jit, because a replay would not update its result. "
+            "Call it outside."
+        )
+
+
+def _record(evaluator: Evaluator, fn: Callable[..., Any], *arguments: Any) -> tuple[Any, _Replay]:
+    # Copies tell an argument from the same ciphertext in another argument or in a closure.
+    with evaluator.backend:
+        args, kwargs = _replace(
+            Encrypted, lambda x: _Form.of(x).copy(evaluator, x._words), arguments
+        )
+    inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
+    recording = Recording(evaluator.backend, [x._words for x in inputs])
+    with recording.active():
+        result = _run_checked(fn, args, kwargs, inputs)
+    with evaluator.backend:
+        graph = recording.graph([x._words for x in _leaves(result) if isinstance(x, Encrypted)])
+    return result, _Replay(graph, _replace(Encrypted, _Form.of, result))
+
+
+def _run_checked(fn: Callable[..., Any], args: Any, kwargs: Any, inputs: list[Encrypted]) -> Any:
+    token = _inside.set(True)
+    try:
+        result = fn(*args, **kwargs)
+    finally:
+        _inside.reset(token)
+    outputs = [x for x in _leaves(result) if not isinstance(x, _VALUES)]
+    for x in outputs:
+        if not isinstance(x, Encrypted):
+            raise TypeError(
+                f"a function under fhe.jit returned a {type(x).__name__}. Return ciphertexts, "
+                "alone or in tuples, lists and dicts."
+            )
+    _common_evaluator(inputs + outputs)
+    return result
+
+
+def _common_evaluator(ciphertexts: list[Encrypted]) -> Evaluator | None:
+    evaluators = {x._evaluator for x in ciphertexts}
+    if len(evaluators) > 1:
+        raise KeyMismatchError(
+            "a function under fhe.jit must take and return ciphertexts of a single context"
+        )
+    return evaluators.pop() if evaluators else None
+
+
+def _signature(x: Any) -> object:
+    if isinstance(x, Encrypted):
+        return _Form.of(x)
+    if _is_container(x):
+        return type(x), *map(_signature, x.items() if type(x) is dict else x)
+    if type(x) is np.ndarray and not x.dtype.hasobject:
+        return x.dtype, x.shape, x.tobytes()
+    # The library's own objects never change in a way that alters a result.
+    if isinstance(x, _VALUES) or hasattr(x, "_evaluator") or callable(x):
+        return type(x), x
+    raise TypeError(
+        f"fhe.jit cannot tell when a {type(x).__name__} argument changes. Pass ciphertexts, "
+        "numbers, NumPy arrays or plaintexts from ctx.encode."
+    )
+
+
+def _is_container(x: object) -> bool:
+    is_named_tuple = isinstance(x, tuple) and hasattr(x, "_make")
+    return type(x) in (tuple, list, dict) or is_named_tuple
+
+
+def _leaves(x: Any) -> Iterator[Any]:
+    if _is_container(x):
+        for entry in x.values() if type(x) is dict else x:
+            yield from _leaves(entry)
+    else:
+        yield x
+
+
+def _replace(kind: type, function: Callable[[Any], Any], x: Any) -> Any:
+    if isinstance(x, kind):
+        return function(x)
+    if type(x) is dict:
+        return {key: _replace(kind, function, entry) for key, entry in x.items()}
+    if _is_container(x):
+        return getattr(x, "_make", type(x))(_replace(kind, function, entry) for entry in x)
+    return x

@@ -1,0 +1,98 @@
+"""Rotations that share their digits, and sums that stay extended until one division at the end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import Array
+from ..backend.protocol import MOST_ROTATIONS, position
+from .keyswitch import Hybrid, SwitchKey
+
+
+class Factors(NamedTuple):
+    """Plaintexts over a level's extended primes. Each word stands for a run of equal values."""
+
+    words: Array  # (limbs, plaintexts, 1, N >> log_run)
+    log_run: int
+
+
+class Rotation(NamedTuple):
+    """``x`` itself, or with a key, the rotation of the ciphertext whose part 0 is ``x``."""
+
+    x: Array
+    key: SwitchKey | None
+
+
+class Hoisting(Hybrid):
+    def empty_factors(self, level: int, count: int, period: int) -> Factors:
+        """Room for plaintexts whose slots repeat after ``period``."""
+        run = self.params.slots // period
+        log_run = run.bit_length() - 1 if run >= 4 else 0
+        shape = len(self.extended(level)), count, 1, self.ring.n >> log_run
+        return Factors(self.ring.backend.allocate(shape, np.uint32), log_run)
+
+    def set_factors(self, level: int, factors: Factors, first: int, coefficients: Array) -> None:
+        ring = self.ring
+        words = ring.from_reals(self.extended(level), coefficients)
+        if factors.log_run:
+            places = position(np.arange(0, ring.n, 1 << factors.log_run))
+            words = words.take(ring.backend.xp.asarray(places), axis=3)
+        factors.words[:, first : first + len(coefficients)] = words
+
+    def digits_of(self, level: int, x: Array) -> tuple[Array, Array]:
+        """What every rotation of ``x`` shares."""
+        return self._raise(level, x[:, :, -1:]), x[:, :, -1:]
+
+    def sums(
+        self,
+        level: int,
+        digits: tuple[Array, Array],
+        rotations: Sequence[Rotation],
+        factors: Factors,
+        picks: Sequence[Sequence[int]],
+    ) -> list[Array]:
+        """Extended sums s of rotation r times factor ``picks[s][r]``, where that is not -1."""
+        items, count = rotations[0].x.shape[1], len(picks)
+        out = self.ring.backend.words(len(self.extended(level)), items, 2 * count)
+        used = [
+            self._spec(rotation, column)
+            for rotation, column in zip(rotations, zip(*picks, strict=True), strict=True)
+            if max(column) >= 0
+        ]
+        for first in range(0, len(used), MOST_ROTATIONS):
+            specs = used[first : first + MOST_ROTATIONS]
+            self._run(level, out, out if first else None, digits, specs, factors)
+        return [out[:, :, 2 * s : 2 * s + 2] for s in range(count)]
+
+    def rotate_extended(self, level: int, x: Array, key: SwitchKey, plus: Array) -> Array:
+        """An extended rotation of the extended ``x``, plus ``plus``. Only part 1 is divided."""
+        out = self.ring.backend.words(*x.shape[:3])
+        digits = self.digits_of(level, self.division(level, level)(x[:, :, 1:]))
+        spec = self._spec(Rotation(x[:, :, :1], key), [0])
+        self._run(level, out, plus, digits, [spec], Factors(None, 0))
+        return out
+
+    def scratch_limbs(self, level: int, sums: int) -> int:
+        """For each item, with that many extended sums alive."""
+        return 2 * self._product_limbs(level) + (2 * sums + 6) * len(self.extended(level))
+
+    def _spec(
+        self, rotation: Rotation, picks: Sequence[int]
+    ) -> tuple[Array, Array, int, list[int]]:
+        x, key = rotation
+        if key is None:
+            return x, None, 1, list(picks)
+        return x, key.words, pow(key.move, -1, 2 * self.ring.n), list(picks)
+
+    def _run(
+        self,
+        level: int,
+        out: Array,
+        plus: Array,
+        digits: tuple[Array, Array],
+        specs: list[tuple[Array, Array, int, list[int]]],
+        factors: Factors,
+    ) -> None:
+        basis, in_key = self._product_basis(level), self._digits(level).in_key
+        self.ring.kernels.rotated_sums(basis, out, plus, *digits, in_key, specs, *factors)

@@ -1,0 +1,37 @@
+"""ModRaise, and the switches to and from the sparse secret around it."""
+
+from ..backend import Array, Limb
+from ..params import Parameters, Primes
+from ..params.bootstrapping import SPARSE_SPECIAL
+from .conversion import Division, conversion
+from .ring import Ring
+
+
+class BaseSwitch:
+    """Lifts a ciphertext from level 0 to ``level``, and switches its secret on the way.
+
+    It is so small that it is a single digit, which two special primes divide well enough: the
+    noise is 2^-50 of the base modulus. The key is one extended pair over ``primes``.
+    """
+
+    def __init__(self, ring: Ring, params: Parameters, level: int) -> None:
+        self._ring = ring
+        self.result = params.levels[level]
+        self.special = params.special[:SPARSE_SPECIAL]
+        self.primes = self.result + self.special
+
+        def limbs(primes: Primes) -> dict[int, Limb]:
+            return {q: Limb(ring.index[q], i) for i, q in enumerate(primes)}
+
+        self._up = ring.kernels.conversion(
+            [conversion(limbs(params.levels[0]), limbs(self.primes))]
+        )
+        self._down = Division(ring, self.result, self.result, (), special=self.special)
+
+    def __call__(self, x: Array, key: Array) -> Array:
+        ring = self._ring
+        lifted = ring.convert(self._up, ring.backend.words(len(self.primes), x.shape[1], 2), x, 2)
+        product = ring.multiply(self.primes, key, lifted[:, :, 1:])
+        low = product[: len(self.result), :, :1]
+        ring.add(self.result, low, lifted[:, :, :1], out=low)
+        return self._down(product)
