@@ -8,11 +8,11 @@ from pathlib import Path
 
 from fhe_gpu.backend.cuda import find_card
 
-from . import bootstrap, breakdown, cpu, engines, klss, operations, precision
+from . import bootstrap, breakdown, cpu, engines, kernels, klss, operations, precision
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (operations, engines, klss, precision, bootstrap, breakdown, cpu)
+    for module in (operations, engines, kernels, klss, precision, bootstrap, breakdown, cpu)
 }
 
 

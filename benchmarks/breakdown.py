@@ -1,7 +1,6 @@
 """Where one bootstrap's time goes, by stage and kernel. It needs PyTorch, for its profiler."""
 
 import bisect
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +9,9 @@ from unittest import mock
 from fhe_gpu.circuits.bootstrap import stages
 
 from .bootstrap import Setting
+from .kernels import kernel_times
 
 STAGES = ["ModRaise", "CoeffToSlot", "the rest", "EvalMod", "the rest", "SlotToCoeff", "the rest"]
-RUNS = 10
 
 
 def measure() -> dict[str, Any]:
@@ -41,25 +40,3 @@ def measure() -> dict[str, Any]:
         stage: {name: round(time) for name, time in row.items()} for stage, row in table.items()
     }
     return {"launches": len(kernels), "us": times}
-
-
-def kernel_times(call: Callable[[], object]) -> list[tuple[str, float]]:
-    """Kernels overlap, so each is given the mean time from the end of the one before to its own."""
-    import torch
-
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(RUNS + 1):
-            call()
-        torch.cuda.synchronize()
-    named = (
-        (event.time_range.end, re.search(r"::(\w+)[<(]", event.name)) for event in profile.events()
-    )
-    ends = sorted((end, match[1]) for end, match in named if match)
-    count = len(ends) // (RUNS + 1)
-    return [
-        (
-            ends[i][1],
-            sum(ends[j][0] - ends[j - 1][0] for j in range(count + i, len(ends), count)) / RUNS,
-        )
-        for i in range(count)
-    ]

@@ -22,19 +22,32 @@ CHOICES = [
 def measure() -> dict[str, Any]:
     results: dict[str, Any] = {}
     params = shapes.cheddar()
+    cases = [(47, 1), (19, 1), (5, 1), (47, 16)]
+    results["the memory floor of each multiply, us"] = [
+        *(memory_floor(params, shapes.level_with(params, limbs), batch) for limbs, batch in cases),
+        memory_floor(shapes.warpdrive("C"), 14, 64),
+    ]
     for engines in CHOICES:
         row = {}
         if "ntt" in engines:
             for log_n in (12, 14, 16):
                 row[f"NTT of 2^{log_n}, us for 2^16 words"] = transforms(log_n, engines["ntt"])
         ctx, secret = keyed(params, **engines)
-        for limbs, batch in [(47, 1), (19, 1), (5, 1), (47, 16)]:
+        for limbs, batch in cases:
             operands = Operands(ctx, secret, shapes.level_with(params, limbs), batch)
             row[f"multiply, {limbs} limbs, batch {batch}, us"] = operands.multiply()
         operands = Operands(*keyed(shapes.warpdrive("C"), **engines), batch=64)
         row["multiply, WarpDrive's C, batch 64, us"] = operands.multiply()
         results[" ".join(f"{key}={name}" for key, name in engines.items()) or "auto"] = row
     return results
+
+
+def memory_floor(params: fhe.Parameters, level: int, batch: int) -> float:
+    """The time to move the operands, the result and a share of the key at an H100's 3.0 TB/s."""
+    digits = sum(not set(digit).isdisjoint(params.levels[level]) for digit in params._digits)
+    key = 2 * digits * (params.limbs(level) + len(params.special))
+    limbs = 4 * params.limbs(level) + 2 * params.limbs(level - 1) + key / batch
+    return round(limbs * 8 * params.slots / 3e6, 1)
 
 
 def transforms(log_n: int, engine: str) -> dict[str, float]:

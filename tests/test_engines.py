@@ -157,7 +157,8 @@ def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
 )
 def test_hoisted_sums(target, dnum, sums, period, items, rng):
     params, steps = insecure(2, dnum=dnum), (1, 3, 700, 2047)
-    contexts = [seeded_context(params, t, rotations=steps) for t in ("cpu", target)]
+    ntt = NTT_ENGINES[sums - 1]
+    contexts = [seeded_context(params, t, rotations=steps, ntt=ntt) for t in ("cpu", target)]
     hoisting = contexts[0]._evaluator.hoisting
     empty = hoisting.empty_factors(2, 3, period)
     plain = residues(rng, hoisting.extended(2), 3, 1, 4096)[..., :: 1 << empty.log_run]
@@ -169,7 +170,9 @@ def test_hoisted_sums(target, dnum, sums, period, items, rng):
         rotations = [Rotation(x, None), *(Rotation(x[:, :, :1], keys[step]) for step in steps)] * 6
         factors = empty._replace(words=plain)
         results = hoisting.sums(2, hoisting.digits_of(2, x), rotations[:count], factors, picks)
-        return [*results, hoisting.rotate_extended(2, results[0], keys[700], results[-1])]
+        return results + [
+            hoisting.rotate_extended(2, results[0], keys[700], plus) for plus in (results[-1], None)
+        ]
 
     assert_same_words(*contexts, compute, residues(rng, params.levels[2], items, 2, 4096), plain)
 

@@ -27,6 +27,7 @@ PYBIND11_MODULE(cuda, module) {
         return std::make_unique<Ring>(log_n, primes, roots, device, tuning, through(upload));
       }))
       .def("switch_key", &Ring::switch_key, WithoutGil())
+      .def("rotate_extended", &Ring::rotate_extended, WithoutGil())
       .def("use_stream", [](Ring& self, std::uintptr_t stream) { self.device.stream = stream; })
       .def_property_readonly("launches", [](const Ring& self) { return self.device.launches; });
 }

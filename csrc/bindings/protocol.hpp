@@ -37,8 +37,10 @@ py::class_<Ring> bind_protocol(py::module_& module) {
                     const std::vector<std::pair<View, View>>& products,
                     const std::vector<View>& terms, const std::vector<Word>& constants) {
     require(products.size() <= Combine::kProducts && terms.size() <= Combine::kTerms &&
-                constants.size() <= Combine::kConstants, "too many terms to combine");
-    require(constants.size() == 2 * out.limbs * (terms.size() + 1), "expected two constants a limb");
+                constants.size() <= Combine::kConstants,
+            "too many terms to combine");
+    require(constants.size() == 2 * out.limbs * (terms.size() + 1),
+            "expected two constants a limb");
     Combine op{{out}, int(products.size()), int(terms.size()), {}, {}, {}, {}};
     for (int i = 0; i < op.products; i++) std::tie(op.a[i], op.b[i]) = products[i];
     std::copy(terms.begin(), terms.end(), op.x);
@@ -48,7 +50,8 @@ py::class_<Ring> bind_protocol(py::module_& module) {
   def("rotated_sums", [](Ring& self, const Basis& basis, View out, View plus, View raised, View own,
                          const Indices& digits, const std::vector<RotationSpec>& rotations,
                          View plain, int log_run) {
-    self.rotated_sums(basis, RotatedSums(out, plus, raised, own, digits, rotations, plain, log_run));
+    self.rotated_sums(basis,
+                      RotatedSums(out, plus, raised, own, digits, rotations, plain, log_run));
   });
   def("lift", [](Ring& self, const Basis& basis, View out, Reals values) {
     require(values.items == out.items * out.parts, "expected one row of values a polynomial");

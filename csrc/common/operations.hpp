@@ -9,7 +9,6 @@
 
 namespace fhe {
 
-using Operation =
-    std::variant<Add, Multiply, Combine, Lift, Compose, Uniform, Ternary, Gaussian>;
+using Operation = std::variant<Add, Multiply, Combine, Lift, Compose, Uniform, Ternary, Gaussian>;
 
 }  // namespace fhe

@@ -26,8 +26,14 @@ struct RotatedSums {
 
   RotatedSums(View out, View plus, View raised, View own, const Indices& digits,
               const std::vector<RotationSpec>& specs, View plain, int log_run)
-      : out(out), plus(plus), raised(raised), own(own), plain(plain), digits(digits),
-        log_run(log_run), count(int(specs.size())) {
+      : out(out),
+        plus(plus),
+        raised(raised),
+        own(own),
+        plain(plain),
+        digits(digits),
+        log_run(log_run),
+        count(int(specs.size())) {
     require(count <= kRotations && out.parts <= 2 * kSums, "too many rotations or sums");
     require(log_run != 1, "a run of two words cannot be compressed");
     for (int r = 0; r < count; r++) {

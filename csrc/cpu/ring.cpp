@@ -190,7 +190,9 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& op) const {
     const Word *a[kMaxLimbs + 1], *b[kMaxLimbs + 1];
     int terms = 0;
     const auto add = [&](const Word* x, const Word* y) { a[terms] = x, b[terms++] = y; };
-    const auto sum = [&](Word* to) { routines_->dot(to, a, b, std::exchange(terms, 0), kRow, limb.q); };
+    const auto sum = [&](Word* to) {
+      routines_->dot(to, a, b, std::exchange(terms, 0), kRow, limb.q);
+    };
 
     for (int row = 0; row < n; row += kRow) {
       for (int k = 0; k < 2 * op.count; k++) {

@@ -83,6 +83,14 @@ struct SwitchRowsArguments {
 };
 void launch_switch_rows(Device&, NttEngine, const SwitchRowsArguments&);
 
+// The key product of `rows`, whose a is the switched part alone, plus part 0 of x; moved, and then
+// added to `plus`.
+struct ExtendedRowsArguments {
+  SwitchRowsArguments rows;
+  View x, plus;
+};
+void launch_extended_rows(Device&, NttEngine, const ExtendedRowsArguments&);
+
 struct InnerProductArguments {
   const Limb* basis;
   int log_n;

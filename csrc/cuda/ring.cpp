@@ -119,4 +119,14 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
                      {tables_, list(down.targets), out, a, b, raised, key, lowered, move, digits});
 }
 
+void Ring::rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
+                           View plus, View key, const Indices& digits, Word move, View space) {
+  Scratch scratch(space, n);
+  const View raised = scratch.take(out.limbs, out.items, digits.size);
+  convert_columns(up, raised, inverse_rows(up.sources, own, {}, out.items, 1, scratch), false);
+  const SwitchRowsArguments rows{
+      tables_, list(basis.on_device), out, own, {}, raised, key, {}, move, digits};
+  launch_extended_rows(device, tuning_.rows, {rows, x, plus});
+}
+
 }  // namespace fhe::cuda

@@ -45,6 +45,8 @@ class Ring : public RingShape {
   void rotated_sums(const Basis& basis, const RotatedSums& sums);
   void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
                   const Indices& digits, Word move, View scratch);
+  void rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
+                       View plus, View key, const Indices& digits, Word move, View scratch);
 
   Device device;
 

@@ -7,17 +7,10 @@
 #include "cuda/launch.cuh"
 #include "cuda/memory.cuh"
 
-#ifndef FHE_X_D
-#define FHE_X_D 2
-#endif
-#ifndef FHE_X_B
-#define FHE_X_B 3
-#endif
-
 namespace fhe::cuda {
 namespace {
 
-constexpr int kWarps = 4, kSet = 128, kDigitsAtOnce = FHE_X_D;
+constexpr int kWarps = 4, kSet = 128, kDigitsAtOnce = 4;
 
 using Sums = Wide[2][4];
 
@@ -50,8 +43,7 @@ struct Lane {
     const Word* key = r.key.at(limb.key_limb, 0, 0) + at;
     const Word* raised = op.raised.at(limb_index, item, 0) + at;
     const Word* own = op.own.at(limb_index, item, 0) + at;
-    _Pragma("unroll 1")
-    for (int first = 0; first < digits; first += kDigitsAtOnce) {
+    _Pragma("unroll 1") for (int first = 0; first < digits; first += kDigitsAtOnce) {
       Quad x[kDigitsAtOnce], k[kDigitsAtOnce][2];
       FHE_UNROLL
       for (int i = 0; i < kDigitsAtOnce; i++) {
@@ -103,20 +95,21 @@ struct Lane {
 
 // Items vary fastest, so that the warps of a batch find keys and plaintexts in the caches.
 template <int Count, bool Compressed>
-__global__ void __launch_bounds__(32 * kWarps, Count > 2 ? FHE_X_B : FHE_X_B + 1)
+__global__ void __launch_bounds__(32 * kWarps, Count > 1 ? 3 : 4)
     rotated_sums(const __grid_constant__ RotatedSumsArguments args) {
   const RotatedSums& op = args.op;
   const int warp = blockIdx.x * kWarps + warp_index(), set = warp / op.out.items;
   const int index = set * kSet + (lane_index() & 7) * 16 + lane_index() / 8 * 4;
-  const Lane lane{op, args.log_n, index, warp - set * op.out.items, int(blockIdx.y), args.basis[blockIdx.y]};
+  const Lane lane{
+      op, args.log_n, index, warp - set * op.out.items, int(blockIdx.y), args.basis[blockIdx.y]};
   const Modulus& q = lane.q;
   Sums sums[Count] = {};
   await_previous();
-  _Pragma("unroll 1")
-  for (int r = 0; r < op.count; r++) {
+  _Pragma("unroll 1") for (int r = 0; r < op.count; r++) {
     Quad factors[Count], parts[2];
     FHE_UNROLL
-    for (int s = 0; s < Count; s++) factors[s] = lane.factor<Compressed>(op.rotations[r].factors[s]);
+    for (int s = 0; s < Count; s++)
+      factors[s] = lane.factor<Compressed>(op.rotations[r].factors[s]);
     lane.rotated(parts, op.rotations[r]);
     FHE_UNROLL
     for (int s = 0; s < Count; s++) {
@@ -127,7 +120,9 @@ __global__ void __launch_bounds__(32 * kWarps, Count > 2 ? FHE_X_B : FHE_X_B + 1
   }
   FHE_UNROLL
   for (int part = 0; part < 2 * Count; part++) {
-    const auto at = [&](const View& view) { return view.at(blockIdx.y, lane.item, part) + position(index); };
+    const auto at = [&](const View& view) {
+      return view.at(blockIdx.y, lane.item, part) + position(index);
+    };
     Quad result = op.plus.data ? load_quad<Cache::Once>(at(op.plus)) : Quad{};
     FHE_UNROLL
     for (int e = 0; e < 4; e++) {
@@ -150,7 +145,8 @@ void launch_rotated_sums(Device& device, const RotatedSumsArguments& args) {
   const View& out = args.op.out;
   const bool compressed = args.op.log_run || !args.op.plain.data;
   launch(device, compressed ? kernel_for<true>(out.parts / 2) : kernel_for<false>(out.parts / 2),
-         {(std::size_t(out.items) << args.log_n) / (kSet * kWarps), out.limbs}, 32 * kWarps, 0, args);
+         {(std::size_t(out.items) << args.log_n) / (kSet * kWarps), out.limbs}, 32 * kWarps, 0,
+         args);
 }
 
 }  // namespace fhe::cuda

@@ -25,7 +25,7 @@ struct RowBlock {
         pass(tables, shared_memory(), blockIdx.y - (part << (tables.log_n - kLogRowTile)),
              limb.prime, q) {}
 
-  // Stores x * factor - v, for any x and half-done v. `spare` is as in RowPass::store_moved.
+  // Stores x * factor - v, for any x and half-done v. `spare` is as in RowPass::moved.
   FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, Words& v, Word move,
                                  Word* spare) const {
     pass.forward(v);
@@ -35,7 +35,8 @@ struct RowBlock {
     if (move == 1) {
       pass.store_values(v, out);
     } else {
-      pass.store_moved(v, out, move, spare);
+      const Quad to = pass.moved(v, move, spare);
+      store_quads(v, [&](int j) { return out + to.at[j]; });
     }
   }
 };

@@ -44,10 +44,9 @@ class RowPass {
 
   FHE_DEVICE void store_values(const Words& v, Word* limb) const { store_quads(v, values(limb)); }
 
-  // Stores with exponents multiplied by `move`. That takes the 16 words of a vector to another
-  // vector, in a rotated order; `spare` is kRowTile words of shared memory in which to reorder
-  // them.
-  FHE_DEVICE void store_moved(Words& v, Word* limb, Word move, Word* spare) const {
+  // Multiplies exponents by `move`, and gives each quad's new position. The 16 words of a vector go
+  // to another vector, in a rotated order; `spare` is kRowTile words of shared memory for that.
+  FHE_DEVICE Quad moved(Words& v, Word move, Word* spare) const {
     const Place lane = engine_.lane(false);
     const auto vector = [&](int j) {
       return 32 * warp() + lane.vector + engine_.step(false, j, 0).vector;
@@ -68,7 +67,8 @@ class RowPass {
     __syncwarp();
     load_words<Cache::Plain>(v,
                              [&](int j, int e) { return slot(j, reverse_nibble(element(j, e))); });
-    store_quads(v, [&](int j) { return limb + position(first[j] & ~15) + 16 * element(j, 0); });
+    const auto to = [&](int j) -> Word { return position(first[j] & ~15) + 16 * element(j, 0); };
+    return {to(0), to(1), to(2), to(3)};
   }
 
   // The input of `forward`, from a limb that a column pass left.

@@ -8,7 +8,8 @@
 namespace fhe::cuda {
 namespace {
 
-template <class Engine>
+// With `Operands`, the sum starts from the parts that are not switched.
+template <class Engine, bool Operands = true>
 class KeyProduct {
  public:
   FHE_DEVICE KeyProduct(const RowBlock<Engine>& block, RowQueue<Engine>& queue,
@@ -36,7 +37,7 @@ class KeyProduct {
     Words v;
     if (owner >= 0) {
       request_next();
-      start_with_operands(v);
+      Operands ? start_with_operands(v) : load_part(v, args_.a, 0);
       accumulate(v);
     } else {
       queue_.request_columns(raised);
@@ -136,7 +137,41 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   }
 }
 
+template <class Engine>
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 64))
+    extended_rows(const __grid_constant__ ExtendedRowsArguments args) {
+  const SwitchRowsArguments& rows = args.rows;
+  const RowBlock<Engine> block(rows.tables, rows.limbs.limbs);
+  RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
+  const Modulus& q = block.q;
+  Words x, second, addend;
+  await_previous();
+  KeyProduct<Engine, false>(block, queue, rows).compute(x, second, nullptr);
+  block.pass.template load_values<Cache::Once>(addend, args.x.at(block.index, block.item, 0));
+  each_word(x, [&](int j, int e, Word& y) { y = q.add(q.mul(y, q.radix), addend[4 * j + e]); });
+  __syncthreads();
+  _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
+    const Quad to = block.pass.moved(x, rows.move, queue.spare());
+    if (args.plus.data) {
+      const Word* plus = args.plus.at(block.index, block.item, part);
+      load_quads<Cache::Once>(addend, [&](int j) { return plus + to.at[j]; });
+      each_word(x, [&](int j, int e, Word& y) { y = q.add(y, addend[4 * j + e]); });
+    }
+    store_quads(x, [&](int j) { return rows.out.at(block.index, block.item, part) + to.at[j]; });
+    each_word(x, [&](int j, int e, Word& y) { y = q.mul(second[4 * j + e], q.radix); });
+  }
+}
+
 }  // namespace
+
+void launch_extended_rows(Device& device, NttEngine engine, const ExtendedRowsArguments& args) {
+  const Grid grid = row_grid(args.rows.tables, args.rows.limbs.size, args.rows.out.items, 1);
+  with_engine(engine, [&](auto tag) {
+    using Engine = typename decltype(tag)::Type;
+    launch(device, extended_rows<Engine>, grid, kRowThreads,
+           kExchangeWords + RowQueue<Engine>::kWords, args);
+  });
+}
 
 void launch_switch_rows(Device& device, NttEngine engine, const SwitchRowsArguments& args) {
   const Grid grid = row_grid(args.tables, args.limbs.size, args.out.items, 1);

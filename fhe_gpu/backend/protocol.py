@@ -152,3 +152,20 @@ class Kernels(Protocol):
         """The product unless b is None, then ``convert`` of the last part, ``inner_product``,
         ``add`` of the other parts and ``divide``, in five kernels. Only where ``Backend.fuses``.
         """
+
+    def rotate_extended(
+        self,
+        up: Conversion,
+        basis: Basis,
+        out: Array,
+        x: Array,
+        own: Array,
+        plus: Array,
+        key: Array,
+        digits: bytes,
+        move: int,
+        scratch: Array,
+    ) -> None:
+        """``convert`` of ``own``, then ``rotated_sums`` of x with the key and no factor, in three
+        kernels. Only where ``Backend.fuses``.
+        """

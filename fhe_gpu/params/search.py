@@ -40,7 +40,7 @@ def find_shape(
             continue
         for terminal_bits in chain.terminal_sizes(scale_bits)[: 1 if bootstrap else None]:
             shapes = _shapes(size, depth, scale_bits, bootstrap, terminal_bits, budget, dnum)
-            best = min(shapes, key=lambda s: switching_cost(*s[1:4]), default=None)
+            best = min(shapes, key=_cost, default=None)
             if best:
                 return best
     digits = "" if dnum is None else f" with exactly {dnum} digits"
@@ -59,6 +59,16 @@ def find_shape(
     )
 
 
+def _cost(shape: Shape) -> float:
+    levels, top = shape.levels, len(shape.scales)
+    if len(levels) > top:  # a bootstrap's matrices switch keys about ten times a level
+        levels += 9 * (
+            levels[top - bootstrapping.TO_COEFFICIENTS_LEVELS : top]
+            + levels[-bootstrapping.TO_SLOTS_LEVELS :]
+        )
+    return switching_cost(levels, shape.special, shape.digits)
+
+
 def _shapes(
     log_n: int,
     depth: int,
@@ -68,8 +78,7 @@ def _shapes(
     budget: float,
     dnum: int | None,
 ) -> Iterator[Shape]:
-    """A shape for each digit count that fits, with the fewest special primes that give it."""
-    fewest_digits = math.inf
+    """A shape for each count of special primes that fits, until more would be of no use."""
     top = depth + bootstrapping.TO_COEFFICIENTS_LEVELS * bootstrap
     for count in range(
         bootstrapping.SPARSE_SPECIAL if bootstrap else 1, MAX_CONVERTED - _MOST_DROPPED + 1
@@ -89,8 +98,7 @@ def _shapes(
         scales = chain.canonical_scales(levels[: top + 1], lowest)
         steady = all(abs(math.log2(s) - scale_bits) < _SCALE_TOLERANCE_BITS for s in scales)
         digits = split(primes, special, dnum)
-        if steady and digits and len(digits) < fewest_digits:
-            fewest_digits = len(digits)
+        if steady and digits:
             yield Shape(log_n, levels, special, digits, scales)
-        if last or fewest_digits == (dnum or 1):
+        if last or (steady and digits and len(digits) == (dnum or 1)):
             return

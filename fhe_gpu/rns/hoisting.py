@@ -67,10 +67,20 @@ class Hoisting(Hybrid):
 
     def rotate_extended(self, level: int, x: Array, key: SwitchKey, plus: Array) -> Array:
         """An extended rotation of the extended ``x``, plus ``plus``. Only part 1 is divided."""
-        out = self.ring.backend.words(*x.shape[:3])
-        digits = self.digits_of(level, self.division(level, level)(x[:, :, 1:]))
-        spec = self._spec(Rotation(x[:, :, :1], key), [0])
-        self._run(level, out, plus, digits, [spec], Factors(None, 0))
+        backend, first = self.ring.backend, x[:, :, :1]
+        out, own = backend.words(*x.shape[:3]), self.division(level, level)(x[:, :, 1:])
+        if backend.fuses:
+            plans, in_key = (
+                (self._mod_up(level), self._product_basis(level)),
+                self._digits(level).in_key,
+            )
+            scratch = backend.words(self._product_limbs(level), x.shape[1], 1)
+            backend.kernels.rotate_extended(
+                *plans, out, first, own, plus, key.words, in_key, key.move, scratch
+            )
+        else:
+            spec = self._spec(Rotation(first, key), [0])
+            self._run(level, out, plus, self.digits_of(level, own), [spec], Factors(None, 0))
         return out
 
     def scratch_limbs(self, level: int, sums: int) -> int:

@@ -175,7 +175,7 @@ class Hybrid(KeySwitcher):
         index, owners = self.ring.index, self._digits(level).owners
         return self.ring.kernels.basis(
             [
-                Limb(index[q], i, owner=owners.get(q, -1), key_limb=index[q])
+                Limb(index[q], i, origin=i, owner=owners.get(q, -1), key_limb=index[q])
                 for i, q in enumerate(self.extended(level))
             ]
         )

@@ -153,7 +153,8 @@ class Bootstrapper:
         """At least ``bound``, with four significant bits, so that few plans serve all bounds."""
         if isinstance(bound, bool) or not isinstance(bound, numbers.Real):
             raise TypeError(f"bound must be a number, not {type(bound).__name__}")
-        if not 0 < bound <= (limit := self._evaluator.params.max_value(self.level)):
+        limit = self._evaluator.params.max_value(self.level)
+        if not 0 < bound <= limit:
             raise ValueError(f"bound must be above 0 and at most {limit:.6g}, not {bound}")
         unit = 1 << max(math.ceil(bound).bit_length() - 4, 0)
         return math.ceil(bound / unit) * unit
