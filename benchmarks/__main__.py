@@ -8,11 +8,33 @@ from pathlib import Path
 
 from fhe_gpu.backend.cuda import find_card
 
-from . import bootstrap, breakdown, cpu, engines, kernels, klss, operations, precision
+from . import (
+    bootstrap,
+    breakdown,
+    cpu,
+    engines,
+    files,
+    kernels,
+    klss,
+    operations,
+    precision,
+    service,
+)
 
 BENCHMARKS = {
     module.__name__.rpartition(".")[2]: module.measure
-    for module in (operations, engines, kernels, klss, precision, bootstrap, breakdown, cpu)
+    for module in (
+        operations,
+        engines,
+        kernels,
+        klss,
+        precision,
+        bootstrap,
+        breakdown,
+        service,
+        cpu,
+        files,
+    )
 }
 
 
@@ -26,7 +48,7 @@ def main() -> None:
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.names:
-        if name == "cpu":
+        if name in ("cpu", "files"):
             hardware = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
         else:
             hardware = find_card(None).name

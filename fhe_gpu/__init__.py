@@ -1,16 +1,18 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
-from . import ops
+from . import distributed, ops
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
 from .errors import (
     DepthError,
     DeviceError,
     FHEError,
+    FormatError,
     KeyMismatchError,
     MissingKeyError,
     ParameterError,
 )
+from .loading import load
 from .params import Parameters
 
 __version__ = "0.1.0"
@@ -22,6 +24,7 @@ __all__ = [
     "DepthError",
     "DeviceError",
     "FHEError",
+    "FormatError",
     "KeyMismatchError",
     "LinearTransform",
     "MissingKeyError",
@@ -29,7 +32,9 @@ __all__ = [
     "Parameters",
     "Plaintext",
     "SecretKey",
+    "distributed",
     "jit",
+    "load",
     "ops",
     "polyval",
     "stack",

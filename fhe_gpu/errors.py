@@ -23,3 +23,19 @@ class KeyMismatchError(FHEError):
 
 class DeviceError(FHEError):
     """A device is missing, unusable or has failed."""
+
+
+class FormatError(FHEError):
+    """A file is truncated, altered, foreign, newer, insecure or beyond a limit."""
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The GPU has too little free memory. Nothing has changed, and the context still works."""
+
+
+class ForkError(DeviceError):
+    def __str__(self) -> str:
+        return (
+            "CUDA cannot be used in a process that was forked after it had started. Start workers "
+            'with multiprocessing.get_context("spawn").'
+        )

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from .backend import Array
+from .backend.graph import refuse_inside_jit
 from .ckks import Ciphertext, Context
 from .ckks.ciphertext import require_ciphertext
 from .ckks.context import evaluator_of
 from .ckks.encrypted import Encrypted
-from .ckks.jit import refuse_inside_jit
 from .ckks.plaintext import as_plaintext
 
 __all__ = [
@@ -38,7 +38,8 @@ class Product(Encrypted):
         return self._add(other, subtract=True)
 
     def _add(self, other: Product, subtract: bool) -> Product:
-        layout = self._joint_layout(_require_product(other))
+        other = _require_product(other)._in(self._evaluator)
+        layout = self._layout.merged(other._layout)
         if other._level != self._level:
             raise ValueError(
                 f"products at levels {self._level} and {other._level} cannot be added. "
@@ -156,7 +157,7 @@ def _common_level(operands: list[object]) -> int:
 def _product(x: Ciphertext, y: object, level: int) -> Product:
     evaluator = x._evaluator
     if isinstance(y, Ciphertext):
-        layout = x._joint_layout(y)
+        y, layout = y._in(evaluator), x._layout.merged(y._layout)
         return Product(
             evaluator, evaluator.tensor(level, x._at(level), y._at(level)), level, layout
         )

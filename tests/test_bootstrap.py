@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from scipy import stats
-from support import insecure, on_host, precision_bits
+from support import insecure, precision_bits
 
 import fhe_gpu as fhe
 from fhe_gpu.ckks import evaluator
@@ -136,7 +136,7 @@ def test_thirteen_levels_fit_a_secure_ring_of_2_to_the_16():
 
 def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
     params, sparse, masks = insecure(1, bootstrap=True), [], []
-    draw, mask = Ring.sparse_ternary, fhe.ckks.keys.mask
+    draw, mask = Ring.sparse_ternary, fhe.ckks.keygen.mask
 
     def spy(ring, primes, secret, payload):
         masks.append((primes, np.count_nonzero(ring.to_reals(primes[:1], secret[:1]))))
@@ -144,21 +144,23 @@ def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
 
     with (
         mock.patch.object(Ring, "sparse_ternary", lambda *a: sparse.append(draw(*a)) or sparse[-1]),
-        mock.patch("fhe_gpu.ckks.keys.mask", spy),
+        mock.patch("fhe_gpu.ckks.keygen.mask", spy),
     ):
         ctx = fhe.Context(params, "cpu")
         ctx.keygen(rotations=[1])
     assert np.count_nonzero(sparse) == np.abs(sparse).sum() == 32
     ((primes, _),) = [(primes, weight) for primes, weight in masks if weight < 2000]
     assert math.prod(primes) < 2**121
-    assert len(on_host(ctx._evaluator.keys.to_sparse)) == len(primes)
+    assert len(ctx._evaluator.keys.named["to_sparse"].words) == len(primes)
 
 
 def test_raising_wraps_as_often_as_the_failure_probability_assumes():
     ctx, secret, boot = setting("cpu")
     ring, keys, params = ctx._evaluator.ring, ctx._evaluator.keys, ctx.params
-    x = BaseSwitch(ring, params, 0)(ctx.encrypt(np.zeros((8, 1)), level=0)._words, keys.to_sparse)
-    x = BaseSwitch(ring, params, len(params.levels) - 1)(x, keys.from_sparse)[:6]
+    x = BaseSwitch(ring, params, 0)(
+        ctx.encrypt(np.zeros((8, 1)), level=0)._words, keys.named["to_sparse"]
+    )
+    x = BaseSwitch(ring, params, len(params.levels) - 1)(x, keys.named["from_sparse"])[:6]
     primes = params.levels[-1][:6]
     t = ring.to_reals(
         primes, ring.multiply(primes, x[:, :, 1:], secret._polynomial(primes), x[:, :, :1])

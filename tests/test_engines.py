@@ -186,8 +186,8 @@ def test_raising_and_long_combinations(target, rng):
         ring, keys = evaluator.ring, evaluator.keys
         terms = [(x[:, ::-1] if i % 2 else x, (3**i - 50, -(7**i))) for i in range(14)]
         return [
-            BaseSwitch(ring, params, 0)(x, keys.to_sparse),
-            BaseSwitch(ring, params, top)(x, keys.from_sparse),
+            BaseSwitch(ring, params, 0)(x, keys.named["to_sparse"]),
+            BaseSwitch(ring, params, top)(x, keys.named["from_sparse"]),
             ring.combine(primes, terms, [(x, x[:, :1])] * 4, (5, 6)),
         ]
 

@@ -16,10 +16,13 @@ LAYERS = [
     "checks",
     "params",
     "backend",
+    "files",
     "rns",
     "ckks",
     "circuits",
     "ops",
+    "loading",
+    "distributed",
     "__init__",
     "cli",
 ]
@@ -56,10 +59,11 @@ def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
 @pytest.mark.parametrize(
     "path", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name
 )
-def test_links_and_examples_in_the_docs(path):
+def test_links_and_examples_in_the_docs(path, monkeypatch, tmp_path):
     text = path.read_text()
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (path.parent / target).exists()
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 

@@ -57,6 +57,16 @@ class Backend:
     def words(self, limbs: int, items: int, parts: int) -> Array:
         return self.allocate((limbs, items, parts, self.n), np.uint32)
 
+    def key_words(self, limbs: int, items: int) -> Array:
+        """Room for a key. Only kernels may touch it."""
+        return self.words(limbs, items, 2)
+
+    def release_unused(self) -> None:
+        """Gives cached memory back to the system."""
+
+    def is_named(self, device: str) -> bool:
+        return str(device) in ("auto", self.name, self.name.partition(":")[0])
+
     def reals(self, items: int) -> Array:
         return self.allocate((items, self.n), np.float64)
 
@@ -74,12 +84,10 @@ class Backend:
         """Bytes for a graph's intermediates. Graphs never overlap in time, so they share them."""
         arena = self._arena()
         if arena is None or len(arena) < size:
-            arena = self._new_arena(size)
+            self.release_unused()  # the recorded run has left as much again
+            arena = self.allocate((size,), np.uint8)
             self._arena = weakref.ref(arena)
         return arena
-
-    def _new_arena(self, size: int) -> Array:
-        return np.empty(size, np.uint8)
 
     def address(self, array: Array) -> int:
         return int(array.ctypes.data)
@@ -129,7 +137,7 @@ def import_optional(name: str) -> Any:
     try:
         return __import__(name)
     except ImportError as error:
-        extra = {"cupy": "cuda", "sklearn": "demo"}.get(name, name)
+        extra = {"cupy": "cuda", "sklearn": "demo", "distributed": "dask"}.get(name, name)
         raise DeviceError(
             f"{name} cannot be imported ({error}). Install fhe_gpu with its [{extra}] extra."
         ) from error

@@ -2,16 +2,17 @@
 
 import importlib
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ..errors import DeviceError
+from ..errors import DeviceError, ForkError, OutOfMemoryError
 from ..params import Primes
 from .base import Backend, Shape, import_optional, is_instance, plain_tensor
 from .pool import Pool
@@ -19,6 +20,18 @@ from .protocol import Array
 from .tuning import Tuning, fragment_fill
 
 _WORD = np.dtype(np.uint32)
+
+
+class _Process:
+    started = forked = False  # has used CUDA; is the child of a fork after that
+
+    def after_fork(self) -> None:
+        self.forked = self.started
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.after_fork)
 
 
 class Card(NamedTuple):
@@ -35,6 +48,8 @@ def find_card(index: int | None) -> Card:
     """
     _extension()
     cupy = import_optional("cupy")
+    if _process.forked:
+        raise ForkError
     try:
         count = cupy.cuda.runtime.getDeviceCount()
         index = cupy.cuda.runtime.getDevice() if index is None else index
@@ -45,6 +60,7 @@ def find_card(index: int | None) -> Card:
         raise DeviceError(
             f"CUDA cannot start ({error}). It needs an NVIDIA GPU and driver 580 or newer."
         ) from error
+    _process.started = True
     name = card["name"].decode()
     if card["major"] < 8:
         raise DeviceError(
@@ -80,7 +96,9 @@ class CudaBackend(Backend):
 
     replays = True
 
-    def __init__(self, log_n: int, primes: Primes, card: Card, tuning: Tuning) -> None:
+    def __init__(
+        self, log_n: int, primes: Primes, card: Card, tuning: Tuning, key_memory: int | None = None
+    ) -> None:
         super().__init__(log_n, primes)
         self.xp = cupy = import_optional("cupy")
         self.name = f"cuda:{card.ordinal}"
@@ -88,7 +106,9 @@ class CudaBackend(Backend):
         self.fuses = tuning.fp64_fill > 0
         self._fp64_fill = tuning.fp64_fill
         self._index = card.ordinal
-        self._pool = Pool(cupy)
+        # What lasts has a pool of its own, so that it pins none of the blocks that come and go.
+        self._pool, self._lasting = Pool(cupy), Pool(cupy)
+        self._key_room = math.inf if key_memory is None else key_memory
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
         self._stream = cupy.cuda.Stream.null
@@ -96,7 +116,7 @@ class CudaBackend(Backend):
         self._failure = extension.Error
         try:
             with cupy.cuda.Device(card.ordinal):
-                upload = partial(_upload, cupy, self._pool)
+                upload = partial(_upload, cupy, self._lasting)
                 self._ring = extension.Ring(
                     log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload
                 )
@@ -110,6 +130,8 @@ class CudaBackend(Backend):
 
     def __enter__(self) -> None:
         cuda = self.xp.cuda
+        if _process.forked:
+            raise ForkError
         self._lock.acquire()
         try:
             outer = cuda.runtime.getDevice()
@@ -133,10 +155,22 @@ class CudaBackend(Backend):
             self._lock.release()
         if isinstance(error, self._failure):
             raise DeviceError(f"{self.name} failed: {error}") from error
+        if isinstance(error, self.xp.cuda.memory.OutOfMemoryError):
+            raise self._out_of_memory(cast(Any, error)._size) from None
+
+    def _out_of_memory(self, needed: int) -> OutOfMemoryError:
+        held = self._pool.used_bytes() + self._lasting.used_bytes()
+        return OutOfMemoryError(
+            f"{self.name} is out of memory: {needed / 2**20:,.0f} MiB more were needed, and this "
+            f"context holds {held / 2**20:,.0f} MiB. Use a smaller batch, drop unneeded "
+            "ciphertexts, or leave keys in host memory with Context(key_memory=...)."
+        )
 
     @contextmanager
     def following_torch(self, follow: bool) -> Iterator[None]:
         cuda, torch = self.xp.cuda, sys.modules.get("torch")
+        if _process.forked:
+            raise ForkError
         with cuda.Device(self._index):
             stream = nullcontext()
             if follow and torch and torch.cuda.is_initialized():
@@ -158,13 +192,31 @@ class CudaBackend(Backend):
         memory = self._pool.malloc(4 * limbs * items * parts * self.n)
         return self.xp.ndarray((limbs, items, parts, self.n), _WORD, memory)
 
+    def key_words(self, limbs: int, items: int) -> Array:
+        """Beyond the allowance, in pinned host memory, which kernels read across the bus."""
+        cuda, shape = self.xp.cuda, (limbs, items, 2, self.n)
+        size = 4 * math.prod(shape)
+        if size <= self._key_room:
+            try:
+                memory = self._lasting.malloc(size)
+            except MemoryError:
+                self.release_unused()
+                memory = self._lasting.malloc(size)
+            self._key_room -= size
+        else:
+            pinned = cuda.PinnedMemory(size, cuda.runtime.hostAllocMapped)
+            memory = cuda.MemoryPointer(
+                cuda.UnownedMemory(pinned.ptr, size, pinned, self._index), 0
+            )
+        return self.xp.ndarray(shape, _WORD, memory)
+
+    def release_unused(self) -> None:
+        self._pool.release_unused()
+        self._lasting.release_unused()
+
     def dense(self, array: Array) -> Array:
         readable = array.flags.c_contiguous and array.data.ptr % 16 == 0
         return array if readable and array.device.id == self._index else self.keep(array)
-
-    def _new_arena(self, size: int) -> Array:
-        self._pool.release_unused()  # the recorded run has left as much again
-        return self.allocate((size,), np.uint8)
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)

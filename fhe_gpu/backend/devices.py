@@ -13,7 +13,9 @@ from .cuda import CudaBackend, find_card
 from .tuning import Engines, load_tuning
 
 
-def open_backend(device: str, log_n: int, primes: Primes, engines: Engines) -> Backend:
+def open_backend(
+    device: str, log_n: int, primes: Primes, engines: Engines, key_memory: int | None
+) -> Backend:
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device))
     if not match:
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:<index>", not {device!r}')
@@ -21,13 +23,14 @@ def open_backend(device: str, log_n: int, primes: Primes, engines: Engines) -> B
         return CpuBackend(log_n, primes)
     try:
         card = find_card(int(match[1]) if match[1] else None)
-        return CudaBackend(log_n, primes, card, load_tuning(card.name, log_n).overridden(engines))
+        tuning = load_tuning(card.name, log_n).overridden(engines)
+        return CudaBackend(log_n, primes, card, tuning, key_memory)
     except DeviceError as error:
         if match[0] != "auto":
             raise
         if _gpu_is_visible():
             message = f'Running on the CPU, because {error} Pass device="cpu" to silence this.'
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         return CpuBackend(log_n, primes)
 
 

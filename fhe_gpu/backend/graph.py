@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, cast
@@ -26,6 +27,15 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+inside_jit = ContextVar("inside_jit", default=False)  # also where nothing is recorded
+
+
+def refuse_inside_jit(what: str) -> None:
+    """For whatever takes words out of the kernels' hands."""
+    if inside_jit.get():
+        raise FHEError(
+            f"{what} cannot be used inside fhe.jit, because a replay would miss it. Use it outside."
+        )
 
 
 @contextmanager
@@ -63,6 +73,7 @@ class Graph(NamedTuple):
     inputs: list[Array]
     outputs: list[Array]
     steps: list[Callable[[], object]]
+    arena: Array
 
     def launch(self) -> None:
         for step in self.steps:
@@ -119,7 +130,7 @@ class Recording:
             calls = [partial(getattr(self._kernels, name), *_map(concrete, x)) for name, x in group]
             # Samplers stay outside the captured runs, so that each launch draws a new seed.
             steps += map(_reseeded, calls) if samples else [backend.capture(calls)]
-        return Graph(_map(concrete, self._inputs), _map(concrete, results), steps)
+        return Graph(_map(concrete, self._inputs), _map(concrete, results), steps, arena)
 
     def _buffer_of(self, x: Any) -> _Buffer | None:
         if not isinstance(x, self._backend.xp.ndarray):

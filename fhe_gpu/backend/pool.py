@@ -20,6 +20,7 @@ class Pool:
         self._blocks: weakref.WeakSet[_Block] = weakref.WeakSet()
         self._pool = cupy.cuda.MemoryPool(partial(_new_block, cupy.cuda, self._blocks))
         self.malloc = self._pool.malloc
+        self.used_bytes = self._pool.used_bytes
         self.release_unused = self._pool.free_all_blocks
 
     def __del__(self) -> None:

@@ -17,7 +17,7 @@ from ..ckks.evaluator import Evaluator
 from ..ckks.layout import Layout
 from ..rns import SwitchKey
 from ..rns.hoisting import Factors, Rotation
-from ..rns.ring import planned
+from ..rns.ring import PLANS, planned
 from .diagonals import Diagonals, shortest_period
 
 _GIANT_COST = 3.9  # in hoisted baby steps
@@ -80,6 +80,9 @@ class MatrixProduct:
         self._order = [(g, b) for g in split.giants for b in split.babies if g + b in matrix]
         index = {pair: i for i, pair in enumerate(self._order)}
         self._picks = [[index.get((g, b), -1) for b in split.babies] for g in split.giants]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: x for name, x in vars(self).items() if not name.startswith(PLANS)}
 
     @planned
     def factors(self, level: int) -> Factors:

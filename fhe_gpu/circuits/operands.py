@@ -6,16 +6,12 @@ from contextlib import contextmanager
 from ..ckks import Ciphertext
 from ..ckks.ciphertext import require_ciphertext
 from ..ckks.evaluator import Evaluator
-from ..errors import KeyMismatchError, MissingKeyError
+from ..errors import MissingKeyError
 
 
 def own_ciphertext(evaluator: Evaluator, x: object, circuit: str) -> Ciphertext:
-    x = require_ciphertext("x", x)
-    if x._evaluator is not evaluator:
-        raise KeyMismatchError(
-            f"{circuit} was made for another context. Make one for the ciphertext's context."
-        )
-    return x
+    mismatch = f"{circuit} was made for another context. Make one for the ciphertext's context."
+    return require_ciphertext("x", x)._in(evaluator, mismatch)
 
 
 @contextmanager

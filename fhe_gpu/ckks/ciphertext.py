@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
+from ..backend.graph import refuse_inside_jit
 from ..checks import integer
+from ..files import File
 from ..rns import SwitchKey
 from .encrypted import Encrypted
 from .layout import Layout
 from .plaintext import Plaintext, as_plaintext
+from .stored import MOST_ITEMS, pair_tensors, saving, write_pairs
 from .values import Peak, Scalar, as_scalar
 
 
@@ -25,7 +28,7 @@ class Ciphertext(Encrypted):
 
     Raises:
         DepthError: a product needs more levels than are left.
-        KeyMismatchError: the operands belong to different contexts.
+        KeyMismatchError: the operands belong to different key sets.
         ValueError: the operands differ in length or batch size.
     """
 
@@ -50,9 +53,9 @@ class Ciphertext(Encrypted):
 
     def __mul__(self, other: object) -> Ciphertext:
         evaluator = self._evaluator
-        operand = other if isinstance(other, Ciphertext) else self._clear_operand(other)
+        operand = self._operand(other)
         if isinstance(operand, Ciphertext):
-            layout, level = self._joint_layout(operand), min(self._level, operand._level)
+            layout, level = self._layout.merged(operand._layout), min(self._level, operand._level)
             evaluator.require_levels("multiplication", 1, level)
             words = evaluator.relinearize(level, level - 1, self._at(level), operand._at(level))
             return Ciphertext(evaluator, words, level - 1, layout)
@@ -146,6 +149,37 @@ class Ciphertext(Encrypted):
         self._evaluator.require_levels(f"at_level({level})", level, self._level)
         return Ciphertext(self._evaluator, self._at(level), level, self._layout)
 
+    def save(self, file: File) -> None:
+        """Write it to a path or binary file object, for ``fhe.load``. ``at_level(0)`` is smallest.
+
+        A path keeps its old contents until the new ones are whole.
+        """
+        refuse_inside_jit("save")
+        evaluator, (batch, length, is_complex) = self._evaluator, self._layout
+        limbs, items, _, n = self._words.shape
+        if items > MOST_ITEMS:
+            raise ValueError(
+                f"a file holds at most {MOST_ITEMS} vectors. Save slices of the batch."
+            )
+        seeded = self._seed is not None
+        details = {
+            "level": self._level,
+            "batch": batch,
+            "length": length,
+            "complex": is_complex,
+            "seeded": seeded,
+        }
+        with saving(
+            file, "ciphertext", evaluator, pair_tensors("words", limbs, items, n, seeded), details
+        ) as writer:
+            write_pairs(
+                writer,
+                evaluator.ring,
+                evaluator.params.levels[self._level],
+                self._words,
+                self._seed,
+            )
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -186,7 +220,9 @@ class Ciphertext(Encrypted):
     def _at(self, level: int) -> Array:
         return self._evaluator.lower(self._level, level, self._words)
 
-    def _clear_operand(self, other: object) -> Plaintext | Scalar:
+    def _operand(self, other: object) -> Ciphertext | Plaintext | Scalar:
+        if isinstance(other, Ciphertext):
+            return other._in(self._evaluator)
         if isinstance(other, Encrypted):
             raise TypeError("finish the product with fhe.ops.rescale before using it as an operand")
         scalar = as_scalar(other)
@@ -199,9 +235,9 @@ class Ciphertext(Encrypted):
 
     def _add(self, other: object, subtract: bool) -> Ciphertext:
         evaluator, level = self._evaluator, self._level
-        operand = other if isinstance(other, Ciphertext) else self._clear_operand(other)
+        operand = self._operand(other)
         if isinstance(operand, Ciphertext):
-            layout, level = self._joint_layout(operand), min(level, operand._level)
+            layout, level = self._layout.merged(operand._layout), min(level, operand._level)
             words = evaluator.add(level, self._at(level), operand._at(level), subtract)
         elif isinstance(operand, Plaintext):
             layout = self._layout.merged(operand._layout)
@@ -251,7 +287,7 @@ def stack(vectors: Iterable[Ciphertext]) -> Ciphertext:
     """Join single vectors of one length into a batch, at the lowest of their levels.
 
     Raises:
-        KeyMismatchError: they belong to different contexts.
+        KeyMismatchError: they belong to different key sets.
     """
     rows = [require_ciphertext("each vector", vector) for vector in vectors]
     if not rows:
@@ -259,11 +295,11 @@ def stack(vectors: Iterable[Ciphertext]) -> Ciphertext:
     if any(row._layout.batch is not None for row in rows):
         raise ValueError("only single vectors stack. To join batches, use fhe.stack([*x, *y]).")
     first, level = rows[0], min(row._level for row in rows)
-    is_complex = any([first._joint_layout(row).is_complex for row in rows])  # noqa: C419
+    is_complex = any([first._layout.merged(row._layout).is_complex for row in rows])  # noqa: C419
     evaluator = first._evaluator
     primes = evaluator.params.levels[level]
     with evaluator.backend:
         words = evaluator.backend.words(len(primes), len(rows), 2)
         for i, row in enumerate(rows):
-            evaluator.ring.copy(primes, row._at(level), words[:, i : i + 1])
+            evaluator.ring.copy(primes, row._in(evaluator)._at(level), words[:, i : i + 1])
     return Ciphertext(evaluator, words, level, Layout(len(rows), first._layout.length, is_complex))

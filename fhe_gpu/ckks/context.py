@@ -1,21 +1,23 @@
 """The entry point: tables and public keys on one device."""
 
-import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
-from ..backend import Engines, open_backend
+from ..backend import Engines
+from ..backend.base import fresh_seed
 from ..backend.graph import unrecorded
 from ..checks import flag, integer, one_of
 from ..errors import FHEError, KeyMismatchError
+from ..files import File
 from ..params import Parameters
-from ..rns import Hybrid, Klss, KlssShape, Ring
+from ..rns import KlssShape
 from .ciphertext import Ciphertext
-from .evaluator import Evaluator
-from .keys import KeyMaker, Steps
+from .evaluator import Evaluator, Options
+from .keygen import KeyMaker
+from .keys import ROTATION, KeyShape, required_levels
 from .plaintext import Plaintext, as_plaintext
 from .secret import SecretKey
+from .stored import MOST_KEYS, key_tensors, saving, write_pairs
 
 
 @runtime_checkable
@@ -40,6 +42,8 @@ class Context:
         inner_product: ``"cuda"`` or ``"fp64"``.
         keyswitch: ``"hybrid"`` or ``"klss"``.
         klss_block: the primes in each block of a KLSS key.
+        key_memory: the most bytes of keys to hold on the GPU. The rest stay in host memory, and
+            are read from there each time that they are used.
         progress: show a bar while keys or tables take more than a few seconds.
 
     All engines give the same words, and ``"auto"`` takes the fastest measured. ``ntt``, ``bconv``
@@ -60,6 +64,7 @@ class Context:
         inner_product: str = "auto",
         keyswitch: str = "auto",
         klss_block: int | None = None,
+        key_memory: int | None = None,
         progress: bool = True,
     ) -> None:
         if not isinstance(params, Parameters):
@@ -73,13 +78,18 @@ class Context:
             klss_block = integer("klss_block", klss_block)
             if keyswitch != "klss":
                 raise ValueError('klss_block needs keyswitch="klss"')
+        if key_memory is not None:
+            key_memory = integer("key_memory", key_memory)
+            if key_memory < 0 or keyswitch == "klss":
+                raise ValueError('key_memory must be 0 or more bytes, and needs keyswitch="hybrid"')
         klss = KlssShape.of(params, klss_block) if keyswitch == "klss" else None
-        primes = params._key_primes + (klss.auxiliary if klss else ())
-        ring = Ring(open_backend(device, params.log_n, primes, engines))
-        self._evaluator = Evaluator(
-            Klss(ring, params, klss) if klss else Hybrid(ring, params), progress
-        )
-        self._making_keys = threading.Lock()
+        self._evaluator = Evaluator(params, Options(device, engines, klss, key_memory, progress))
+
+    @classmethod
+    def _of(cls, evaluator: Evaluator) -> "Context":
+        self = object.__new__(cls)
+        self._evaluator = evaluator
+        return self
 
     @property
     def params(self) -> Parameters:
@@ -109,15 +119,18 @@ class Context:
             rotations = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
         steps = self._steps(circuits, () if rotations is None else rotations)
         evaluator = self._evaluator
-        with self._making_keys, evaluator.backend, unrecorded():
-            if evaluator.key_set is not None:
+        with evaluator.changing_keys, unrecorded():
+            if evaluator.identity is not None:
                 raise FHEError(
                     "this context already has keys. For more keys, call ctx.add_keys(secret, ...); "
                     "for another secret, make another Context."
                 )
-            coefficients = evaluator.ring.ternary(1)
-            maker = KeyMaker(evaluator.ring, self.params, coefficients)
-            evaluator.key_set = maker.key_set(evaluator.progress("keys", steps.items()))
+            identity = fresh_seed()[:16].hex()
+            with evaluator.backend:
+                coefficients = evaluator.ring.ternary(1)
+                maker = KeyMaker(evaluator.ring, self.params, coefficients)
+            evaluator.add_keys(required_levels(self.params) | steps, maker.make)
+            evaluator.join(identity)
         return SecretKey(evaluator, coefficients)
 
     def add_keys(
@@ -131,21 +144,34 @@ class Context:
         evaluator = self._evaluator
         if not isinstance(secret, SecretKey):
             raise TypeError(f"secret must be what keygen returned, not {type(secret).__name__}")
-        if secret._evaluator is not evaluator:
+        if not evaluator.has_key_set(secret._evaluator.params, secret._evaluator.identity):
             raise KeyMismatchError(
                 "the secret belongs to another key set. Pass the one that this context's keygen "
                 "returned."
             )
         steps = self._steps(circuits, rotations)
-        with self._making_keys, evaluator.backend, unrecorded():
-            keys = evaluator.keys
-            maker = KeyMaker(evaluator.ring, self.params, secret._coefficients)
-            levels = {step: key.level for step, key in keys.rotations.items()}
-            missing = [
-                (step, level) for step, level in steps.items() if levels.get(step, -1) < level
-            ]
-            added = maker.rotations(evaluator.progress("keys", missing))
-            evaluator.key_set = replace(keys, rotations=keys.rotations | added)
+        with evaluator.backend, unrecorded():
+            coefficients = evaluator.backend.keep(secret._on_host())
+            maker = KeyMaker(evaluator.ring, self.params, coefficients)
+        evaluator.add_keys(steps, maker.make)
+
+    def save(self, file: File) -> None:
+        """Write the parameters and public keys to a path or binary file object, for ``fhe.load``.
+
+        A path keeps its old contents until the new ones are whole.
+        """
+        evaluator, params = self._evaluator, self.params
+        with evaluator.changing_keys:
+            keys = dict(sorted(evaluator.keys.named.items())) if evaluator.identity else {}
+        if len(keys) > MOST_KEYS:
+            raise ValueError(f"a file holds at most {MOST_KEYS} keys, not {len(keys)}")
+        levels = {name: key.level for name, key in keys.items()}
+        with saving(
+            file, "context", evaluator, key_tensors(params, levels), {"keys": levels}
+        ) as writer:
+            for name, key in evaluator.progress("saving keys", keys.items()):
+                primes = KeyShape.of(params, name, key.level).primes
+                write_pairs(writer, evaluator.ring, primes, key.words, key.seed)
 
     def encode(
         self, values: object, *, slots: int | None = None, level: int | None = None
@@ -181,7 +207,8 @@ class Context:
         words = evaluator.encrypt(level, plaintext._message(level))
         return Ciphertext(evaluator, words, level, plaintext._layout)
 
-    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> Steps:
+    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> dict[str, int]:
+        """The names of rotation keys, with their levels."""
         if not isinstance(rotations, Iterable):
             raise TypeError(
                 f"rotations must be a list of steps, such as [1, -1], not {rotations!r}"
@@ -194,7 +221,7 @@ class Context:
                     "Pass plain steps as rotations=[...]."
                 )
             declared.append(circuit.rotation_steps)
-        levels: dict[int, int] = {}
+        levels: dict[str, int] = {}
         for steps in declared:
             for step in steps:
                 level = (
@@ -208,7 +235,8 @@ class Context:
                         "Make the circuit for this context."
                     )
                 if step := integer("a rotation step", step) % self.slots:
-                    levels[step] = max(level, levels.get(step, 0))
+                    name = f"{ROTATION}{step}"
+                    levels[name] = max(level, levels.get(name, 0))
         return levels
 
     def __repr__(self) -> str:

@@ -1,21 +1,35 @@
 """What ciphertexts and unfinished products have in common."""
 
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from ..backend import Array
+from ..backend.graph import refuse_inside_jit
 from ..errors import KeyMismatchError
 from .evaluator import Evaluator
 from .layout import Layout, Shaped
+from .pickling import reduced
+
+_Self = TypeVar("_Self", bound="Encrypted")
+
+_MIXED = "the operands belong to different key sets. Encrypt both with the same context."
 
 
 class Encrypted(Shaped):
-    __slots__ = ("_evaluator", "_level", "_words")
+    __slots__ = ("_evaluator", "_level", "_seed", "_words")
 
-    def __init__(self, evaluator: Evaluator, words: Array, level: int, layout: Layout) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        words: Array,
+        level: int,
+        layout: Layout,
+        seed: bytes | None = None,
+    ) -> None:
         self._evaluator = evaluator
         self._words = words  # (limbs, items, parts, N); never written again
         self._level = level
         self._layout = layout
+        self._seed = seed  # of part 1, if that is still the uniform one
 
     @property
     def level(self) -> int:
@@ -26,12 +40,30 @@ class Encrypted(Shaped):
     def nbytes(self) -> int:
         return int(self._words.nbytes)
 
-    def _joint_layout(self, other: "Encrypted") -> Layout:
-        if other._evaluator is not self._evaluator:
-            raise KeyMismatchError(
-                "the operands belong to different key sets. Encrypt both with the same context."
-            )
-        return self._layout.merged(other._layout)
+    def _in(self: _Self, evaluator: Evaluator, mismatch: str = _MIXED) -> _Self:
+        """Itself, or a copy for another context of the same key set."""
+        own = self._evaluator
+        if own is evaluator:
+            return self
+        if not evaluator.has_key_set(own.params, own.identity):
+            raise KeyMismatchError(mismatch)
+        refuse_inside_jit("a ciphertext of another context")
+        return _from_host(type(self), evaluator, *self._on_host())
+
+    def _on_host(self) -> tuple[Array, int, Layout, bytes | None]:
+        evaluator = self._evaluator
+        words = evaluator.ring.fetch(evaluator.params.levels[self._level], self._words)
+        return words, self._level, self._layout, self._seed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        refuse_inside_jit("pickling")
+        return reduced(self, _from_host, type(self), self._evaluator, *self._on_host())
+
+    def __copy__(self: _Self) -> _Self:
+        return self
+
+    def __deepcopy__(self: _Self, memo: object) -> _Self:
+        return self
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("encrypted values are not an array. Read them with secret.decrypt(x).")
@@ -44,3 +76,8 @@ class Encrypted(Shaped):
             f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype}, level={self._level}, "
             f"device={self._evaluator.backend.name!r})"
         )
+
+
+def _from_host(kind: type[_Self], evaluator: Evaluator, words: Array, *rest: Any) -> _Self:
+    with evaluator.backend:
+        return kind(evaluator, evaluator.backend.keep(words), *rest)

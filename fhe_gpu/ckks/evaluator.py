@@ -4,21 +4,27 @@ This is all that a context's plaintexts and ciphertexts share. It never holds th
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fractions import Fraction
-from typing import TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from tqdm import tqdm
 
-from ..backend import Array, Limb
+from ..backend import Array, Engines, Limb, open_backend
+from ..backend.graph import unrecorded
 from ..errors import DepthError, MissingKeyError
+from ..params import Parameters
 from ..params.digits import MAX_CONVERTED
-from ..rns import KeySwitcher, SwitchKey
+from ..rns import KeySwitcher, Klss, KlssShape, Ring, SwitchKey
 from ..rns.conversion import Division, missing_from
 from ..rns.hoisting import Hoisting
 from ..rns.ring import Gaussian, planned
 from .encoder import Encoder
-from .keys import KeySet, extended_noise
+from .keygen import extended_noise
+from .keys import KeySet, KeyShape, restore_key
+from .pickling import reduced
 from .values import Scalar
 
 _Item = TypeVar("_Item")
@@ -28,24 +34,91 @@ class _Bar(tqdm):  # type: ignore[misc]
     monitor_interval = 0  # leaves no thread behind
 
 
+class Options(NamedTuple):
+    """The checked arguments of ``Context``."""
+
+    device: str = "auto"
+    engines: Engines = Engines()
+    klss: KlssShape | None = None
+    key_memory: int | None = None
+    progress: bool = True
+
+
+# A key's level, its seed and its first halves, by its name.
+PackedKeys = dict[str, tuple[int, bytes, Array]]
+
+
 class Evaluator:
-    def __init__(self, switcher: KeySwitcher, shows_progress: bool) -> None:
-        self.switcher = switcher
-        self.ring = switcher.ring
-        self.params = switcher.params
-        self.backend = self.ring.backend
+    def __init__(self, params: Parameters, options: Options) -> None:
+        self.params, self.options, klss = params, options, options.klss
+        primes = params._key_primes + (klss.auxiliary if klss else ())
+        self.backend = open_backend(
+            options.device, params.log_n, primes, options.engines, options.key_memory
+        )
+        self.ring = Ring(self.backend)
+        self.hoisting = Hoisting(self.ring, params)
+        self.switcher: KeySwitcher = Klss(self.ring, params, klss) if klss else self.hoisting
         self.encoder = Encoder(self.backend)
-        self.hoisting = Hoisting(self.ring, self.params)
+        self.identity: str | None = None  # of the key set
         self.key_set: KeySet | None = None
-        self._shows_progress = shows_progress
+        self.changing_keys = threading.RLock()
+        self.graphs = weakref.WeakKeyDictionary[object, Any]()  # for each function under jit
+
+    def join(self, identity: str) -> None:
+        self.identity = identity
+        with _live_lock:
+            _live.add(self)
+
+    def has_key_set(self, params: Parameters, identity: str | None) -> bool:
+        return identity is not None and (self.identity, self.params) == (identity, params)
+
+    def add_keys(self, levels: dict[str, int], make: Callable[[str, int], SwitchKey]) -> None:
+        """Those that are missing or too short. If it fails, none is added."""
+        with self.changing_keys, unrecorded():
+            named = dict(self.key_set.named) if self.key_set else {}
+            missing = [
+                (name, level)
+                for name, level in levels.items()
+                if name not in named or named[name].level < level
+            ]
+            # The largest come first, so that their scratch space serves the rest.
+            for name, level in self.progress("keys", sorted(missing, key=lambda pair: -pair[1])):
+                with self.backend:
+                    named[name] = make(name, level)
+            if missing:
+                self.key_set = KeySet(named)
+
+    def packed_keys(self, names: Iterable[str]) -> PackedKeys:
+        def packed(name: str, key: SwitchKey) -> tuple[int, bytes, Array]:
+            primes = KeyShape.of(self.params, name, key.level).primes
+            return key.level, key.seed, self.ring.fetch(primes, key.words[:, :, :1])
+
+        return {name: packed(name, self.keys.named[name]) for name in names}
+
+    def unpack_keys(self, packed: PackedKeys) -> None:
+        def make(name: str, level: int) -> SwitchKey:
+            def fill(_: object, out: Array) -> None:
+                out[...] = self.backend.xp.asarray(packed[name][2])
+
+            return restore_key(self.ring, self.params, name, level, packed[name][1], fill)
+
+        self.add_keys({name: level for name, (level, _, _) in packed.items()}, make)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        keys = self.packed_keys(self.key_set.named if self.key_set else ())
+        return reduced(self, _rebuild, self.params, self.options, self.identity, keys)
 
     def progress(self, what: str, work: Collection[_Item]) -> Iterable[_Item]:
-        if not self._shows_progress:
+        if not self.options.progress:
             return work
         return cast(Iterable[_Item], _Bar(work, f"fhe_gpu: {what}", leave=False, delay=3))
 
     @property
     def keys(self) -> KeySet:
+        if self.key_set is None and self.identity:
+            raise MissingKeyError(
+                "this was loaded without its public keys. Use fhe.load(file, context=ctx)."
+            )
         if self.key_set is None:
             raise MissingKeyError("this context has no keys yet. Call ctx.keygen() first.")
         return self.key_set
@@ -158,3 +231,25 @@ class Evaluator:
             multiplier *= spare[count]
             count += 1
         return Division(self.ring, before, after, spare[:count], multiplier=round(multiplier))
+
+
+_live = weakref.WeakSet[Evaluator]()
+_live_lock = threading.Lock()
+
+
+def live_evaluators(params: Parameters, identity: str | None) -> list[Evaluator]:
+    """Those of a key set in this process, with the most keys first."""
+    with _live_lock:
+        found = [evaluator for evaluator in _live if evaluator.has_key_set(params, identity)]
+    return sorted(found, key=lambda e: -len(e.key_set.named) if e.key_set else 0)
+
+
+def _rebuild(
+    params: Parameters, options: Options, identity: str | None, keys: PackedKeys
+) -> Evaluator:
+    twins = (e for e in live_evaluators(params, identity) if e.options == options)
+    evaluator = next(twins, None) or Evaluator(params, options)
+    evaluator.unpack_keys(keys)
+    if identity:
+        evaluator.join(identity)
+    return evaluator

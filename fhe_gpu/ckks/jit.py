@@ -3,16 +3,14 @@
 import functools
 import numbers
 import threading
-import weakref
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from ..backend import Array
-from ..backend.graph import Graph, Recording
-from ..errors import FHEError, KeyMismatchError
+from ..backend.graph import Graph, Recording, inside_jit
+from ..errors import KeyMismatchError
 from .encrypted import Encrypted
 from .evaluator import Evaluator
 from .layout import Layout
@@ -23,7 +21,11 @@ _Result = TypeVar("_Result")
 _MOST_GRAPHS = 32  # of one function and context
 _VALUES = (type(None), numbers.Number, np.generic, str, bytes)
 
-_inside = ContextVar("inside_jit", default=False)
+_lock = threading.Lock()
+
+
+class _Token:
+    """Stands for one result of ``jit``, whose graphs go when it does."""
 
 
 class _Form(NamedTuple):
@@ -70,38 +72,33 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """
     if not callable(fn):
         raise TypeError(f"jit takes a function, not {type(fn).__name__}")
-    graphs = weakref.WeakKeyDictionary[Evaluator, dict[object, _Replay]]()
-    lock = threading.Lock()
+    token = _Token()
 
     @functools.wraps(fn, updated=())
     def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
-        signature = _signature((args, kwargs))
-        inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
-        evaluator = _common_evaluator(inputs)
-        if evaluator is None or not evaluator.backend.replays or _inside.get():
-            return _run_checked(fn, args, kwargs, inputs)
-        with lock:
-            known = graphs.setdefault(evaluator, {})
-            if replay := known.pop(signature, None):
-                known[signature] = replay
-        if replay:
-            return replay(evaluator, inputs)
-        result, replay = _record(evaluator, fn, args, kwargs)
-        with lock:
-            known[signature] = replay
-            if len(known) > _MOST_GRAPHS:
-                del known[next(iter(known))]
-        return result
+        return _call(token, fn, args, kwargs)
 
     return run
 
 
-def refuse_inside_jit(what: str) -> None:
-    if _inside.get():
-        raise FHEError(
-            f"{what} cannot be used inside fhe.jit, because a replay would not update its result. "
-            "Call it outside."
-        )
+def _call(token: _Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    signature = _signature((args, kwargs))
+    inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
+    evaluator = _common_evaluator(inputs)
+    if evaluator is None or not evaluator.backend.replays or inside_jit.get():
+        return _run_checked(fn, args, kwargs, inputs)
+    with _lock:
+        known: dict[object, _Replay] = evaluator.graphs.setdefault(token, {})
+        if replay := known.pop(signature, None):
+            known[signature] = replay
+    if replay:
+        return replay(evaluator, inputs)
+    result, replay = _record(evaluator, fn, args, kwargs)
+    with _lock:
+        known[signature] = replay
+        if len(known) > _MOST_GRAPHS:
+            del known[next(iter(known))]
+    return result
 
 
 def _record(evaluator: Evaluator, fn: Callable[..., Any], *arguments: Any) -> tuple[Any, _Replay]:
@@ -120,11 +117,11 @@ def _record(evaluator: Evaluator, fn: Callable[..., Any], *arguments: Any) -> tu
 
 
 def _run_checked(fn: Callable[..., Any], args: Any, kwargs: Any, inputs: list[Encrypted]) -> Any:
-    token = _inside.set(True)
+    token = inside_jit.set(True)
     try:
         result = fn(*args, **kwargs)
     finally:
-        _inside.reset(token)
+        inside_jit.reset(token)
     outputs = [x for x in _leaves(result) if not isinstance(x, _VALUES)]
     for x in outputs:
         if not isinstance(x, Encrypted):

@@ -1,5 +1,7 @@
 """Encoded values, ready for any level."""
 
+from typing import Any
+
 from ..backend import Array
 from ..backend.base import is_instance
 from ..backend.graph import unrecorded
@@ -8,7 +10,8 @@ from ..errors import KeyMismatchError
 from ..params.parameters import LARGEST_VALUE
 from .evaluator import Evaluator
 from .layout import Layout, Shaped
-from .values import as_array
+from .pickling import reduced
+from .values import Peak, as_array
 
 
 class Plaintext(Shaped):
@@ -44,8 +47,21 @@ class Plaintext(Shaped):
                 self._words[level] = evaluator.ring.from_reals(params.levels[level], scaled)
         return self._words[level]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._evaluator.backend:
+            coefficients = self._evaluator.backend.export(self._coefficients, "numpy")
+        return reduced(self, _from_host, self._evaluator, coefficients, self._layout, self._peak)
+
     def __repr__(self) -> str:
         return f"Plaintext(shape={self.shape}, dtype={self.dtype})"
+
+
+def _from_host(evaluator: Evaluator, coefficients: Array, layout: Layout, peak: Peak) -> Plaintext:
+    self = object.__new__(Plaintext)
+    self._evaluator, self._layout, self._peak, self._words = evaluator, layout, peak, {}
+    with evaluator.backend:
+        self._coefficients = evaluator.backend.keep(coefficients)
+    return self
 
 
 def as_plaintext(evaluator: Evaluator, values: object, slots: int | None = None) -> Plaintext:

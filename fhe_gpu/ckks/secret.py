@@ -1,22 +1,30 @@
 """The one object that can decrypt."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from ..backend import Array
 from ..backend.base import import_optional
-from ..checks import one_of
-from ..errors import FHEError, KeyMismatchError
-from ..params import Primes
+from ..backend.graph import refuse_inside_jit
+from ..checks import flag, integer, one_of
+from ..errors import FHEError
+from ..files import File, Tensor
+from ..files.paths import SECRET_KIND
+from ..params import Parameters, Primes
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
 from .evaluator import Evaluator
-from .jit import refuse_inside_jit
-from .keys import mask
+from .keygen import mask
+from .pickling import reduced
 from .plaintext import as_plaintext
+from .stored import saving
 
 # Decryption reads this much modulus beyond the largest valid value, where the level has it, so
 # that an overflow almost never looks valid.
 _GUARD = 2**32
+_MOST_FLOOD_BITS = 40
 
 
 class SecretKey:
@@ -26,10 +34,14 @@ class SecretKey:
         self._evaluator = evaluator
         self._coefficients = coefficients
 
+    @property
+    def params(self) -> Parameters:
+        return self._evaluator.params
+
     def encrypt(
         self, values: object, *, slots: int | None = None, level: int | None = None
     ) -> Ciphertext:
-        """Like ``ctx.encrypt``, but faster and with less noise."""
+        """Like ``ctx.encrypt``, but faster, with less noise, and half the size when saved."""
         evaluator = self._evaluator
         params, ring = evaluator.params, evaluator.ring
         level = params.depth if level is None else params._level(level)
@@ -38,14 +50,18 @@ class SecretKey:
         with evaluator.backend:
             payload = ring.noise(primes, message.shape[1], 1)
             ring.add(primes, payload, message, out=payload)
-            words = mask(ring, primes, self._polynomial(primes), payload)
-        return Ciphertext(evaluator, words, level, plaintext._layout)
+            words, seed = mask(ring, primes, self._polynomial(primes), payload)
+        return Ciphertext(evaluator, words, level, plaintext._layout, seed)
 
-    def decrypt(self, x: Ciphertext, *, like: str = "numpy") -> Array:
+    def decrypt(
+        self, x: Ciphertext, *, like: str = "numpy", flood_bits: int | None = None
+    ) -> Array:
         """The values, with ``x.shape`` and ``x.dtype``.
 
         ``like="cupy"`` or ``"torch"`` leaves them on the device, on that library's current stream.
-        Together with ``x`` the result reveals this key, so do not share it with whoever has ``x``.
+        Together with ``x`` the result reveals this key, so do not share it with whoever has ``x``
+        unless it is flooded: ``flood_bits`` adds Gaussian noise 2^flood_bits times that of a fresh
+        ciphertext, and costs as many bits of precision. docs/security.md says how many to take.
 
         Raises:
             KeyMismatchError: ``x`` was encrypted for another key.
@@ -55,12 +71,17 @@ class SecretKey:
         refuse_inside_jit("decrypt")
         one_of("like", like, ("numpy", "cupy", "torch"))
         import_optional(like)
+        if (
+            flood_bits is not None
+            and not 1 <= integer("flood_bits", flood_bits) <= _MOST_FLOOD_BITS
+        ):
+            raise ValueError(f"flood_bits must be from 1 to {_MOST_FLOOD_BITS}, not {flood_bits}")
         evaluator, level = self._evaluator, x._level
-        if x._evaluator is not evaluator:
-            raise KeyMismatchError(
-                "the ciphertext belongs to another key set. Decrypt it with the secret that its "
-                "own context's keygen returned."
-            )
+        x = x._in(
+            evaluator,
+            "the ciphertext belongs to another key set. Decrypt it with the secret that its own "
+            "context's keygen returned.",
+        )
         backend, ring, params = evaluator.backend, evaluator.ring, evaluator.params
         primes = self._primes_to_read(level)
         with backend.following_torch(like == "torch"):
@@ -68,6 +89,10 @@ class SecretKey:
             message = ring.multiply(
                 primes, words[:, :, 1:], self._polynomial(primes), words[:, :, :1]
             )
+            if flood_bits:
+                rounding = math.sqrt((1 + 2 * ring.n / 3) / 12)
+                flood = ring.wide_noise(primes, words.shape[1], rounding * 2.0**flood_bits)
+                ring.add(primes, message, flood, out=message)
             coefficients = ring.to_reals(primes, message)
             values = evaluator.encoder.decode(coefficients, x._layout, params._scales[level])
             # The allowance is for the noise on a value at the very limit.
@@ -78,6 +103,33 @@ class SecretKey:
                 )
             result = backend.xp.ascontiguousarray(values if x._layout.is_complex else values.real)
             return backend.export(result.reshape(x.shape), like)
+
+    def save(self, file: File, *, overwrite: bool = False) -> None:
+        """Write it, not encrypted, to a path that only its owner can read, or to a file object.
+
+        That file is enough to encrypt and decrypt.
+
+        Raises:
+            FileExistsError: the path exists, and ``overwrite`` is not set.
+        """
+        coefficients = self._on_host()[0].astype(np.int8)
+        tensors = [Tensor("secret", "I8", coefficients.shape)]
+        with saving(
+            file, SECRET_KIND, self._evaluator, tensors, {}, flag("overwrite", overwrite)
+        ) as writer:
+            writer.write(coefficients)
+
+    def _on_host(self) -> Array:
+        with self._evaluator.backend:
+            return self._evaluator.backend.export(self._coefficients, "numpy")
+
+    @classmethod
+    def _from_host(cls, evaluator: Evaluator, coefficients: Array) -> "SecretKey":
+        with evaluator.backend:
+            return cls(evaluator, evaluator.backend.keep(coefficients.reshape(1, -1).astype(float)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self, SecretKey._from_host, self._evaluator, self._on_host())
 
     @planned
     def _primes_to_read(self, level: int) -> Primes:

@@ -9,6 +9,7 @@ from ..errors import FHEError
 from ..params.security import RING_SIZES
 from .demo import demo
 from .info import info
+from .inspect import inspect
 from .tune import tune
 
 
@@ -23,6 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     command = commands.add_parser("info", help="say which back ends work, and why CUDA does not")
     command.set_defaults(run=info)
+
+    command = commands.add_parser("inspect", help="check a saved file and say what it holds")
+    command.add_argument("file")
+    command.set_defaults(run=inspect)
 
     command = commands.add_parser("tune", help="time the kernels on this GPU and keep the fastest")
     command.add_argument("--gpu", type=int, default=0, help="the index of the GPU")

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
+from ..errors import ParameterError
 from .chain import Levels, spanned
-from .primes import Primes, log2_product, with_mean_size
+from .primes import Primes, log2_product, prime_list, with_mean_size
 
 # From the top of the chain down. SlotToCoeff's levels are ordinary ones, so that either order of
 # the stages can use them.
@@ -17,6 +19,7 @@ SPARSE_SPECIAL = 2  # special primes in the keys that switch to and from it
 WRAPS = 16  # EvalMod removes up to this many multiples of the base modulus
 
 _EVAL_MOD_BITS = 58
+_MOST_BASE_BITS = 90  # with two special primes, within what the sparse secret protects
 
 
 def with_upper_levels(log_n: int, levels: Levels, special: Primes) -> Levels:
@@ -33,6 +36,33 @@ def with_upper_levels(log_n: int, levels: Levels, special: Primes) -> Levels:
     ends = [-(-len(primes) * i // TO_SLOTS_LEVELS) for i in range(TO_SLOTS_LEVELS + 1)]
     steps += [primes[start:end] for start, end in itertools.pairwise(ends)]
     return (*levels[:-1], *itertools.accumulate([levels[-1], *steps]))
+
+
+def checked_upper_levels(
+    log_n: int, levels: Levels, special: Primes, upper: Sequence[Sequence[int]]
+) -> Levels:
+    """Stored ones, which are either absent or much like those of ``with_upper_levels``."""
+    if not upper:
+        return ()
+    if len(upper) == EVAL_MOD_LEVELS + TO_SLOTS_LEVELS:
+        path = (levels[-1], *(prime_list("a level", primes, log_n) for primes in upper))
+        bits, base_bits = [log2_product(primes) for primes in path], log2_product(levels[0])
+        if (
+            len(levels) > TO_COEFFICIENTS_LEVELS + 1
+            and len(special) >= SPARSE_SPECIAL
+            and base_bits <= _MOST_BASE_BITS
+            and set(special).isdisjoint(path[-1])
+            and all(
+                b[: len(a)] == a and 0 < len(b) - len(a) <= 5 for a, b in itertools.pairwise(path)
+            )
+            and all(
+                abs(b - a - _EVAL_MOD_BITS) < 1
+                for a, b in itertools.pairwise(bits[: EVAL_MOD_LEVELS + 1])
+            )
+            and bits[-1] - bits[EVAL_MOD_LEVELS] > _to_slots_bits(log_n, base_bits) - 4
+        ):
+            return path[1:]
+    raise ParameterError("the levels cannot bootstrap")
 
 
 def _to_slots_bits(log_n: int, base_bits: float) -> float:

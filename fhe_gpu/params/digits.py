@@ -7,7 +7,6 @@ from .primes import Primes
 
 Digits = tuple[Primes, ...]
 
-MAX_PRIMES = 128  # in a key
 MAX_CONVERTED = 63  # primes that one base conversion starts from
 MARGIN = 16  # P over the largest digit: keeps the keys' noise below that of rounding
 

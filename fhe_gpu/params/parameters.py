@@ -11,8 +11,8 @@ from ..checks import flag, integer
 from ..errors import ParameterError
 from . import chain
 from .bootstrapping import TO_COEFFICIENTS_LEVELS
-from .digits import MARGIN, MAX_CONVERTED, MAX_PRIMES, Digits, split
-from .primes import Primes, is_usable, log2_product, spacing
+from .digits import MARGIN, MAX_CONVERTED, Digits, split
+from .primes import MAX_PRIMES, Primes, log2_product, prime_list
 from .search import Shape, find_shape
 from .security import max_log_qp
 
@@ -90,10 +90,10 @@ class Parameters:
         security = _optional("security", security)
         budget = max_log_qp(log_n, security)
         chain_levels = tuple(
-            _prime_list(f"levels[{i}]", primes, log_n)
+            prime_list(f"levels[{i}]", primes, log_n)
             for i, primes in enumerate(itertools.islice(levels, MAX_PRIMES + 1))
         )
-        extra = _prime_list("special", special, log_n)
+        extra = prime_list("special", special, log_n)
         _check_chain(chain_levels, extra, scale_bits)
         primes = chain.spanned(chain_levels)
         if (bits := log2_product(primes + extra)) > budget:
@@ -200,21 +200,6 @@ def _check_bootstrapping(depth: int, security: int | None) -> None:
             f"bootstrapping uses a sparse secret that is rated for 128 bits, not {security}. "
             "Use security=128, or leave out bootstrap."
         )
-
-
-def _prime_list(name: str, values: Iterable[int], log_n: int) -> Primes:
-    if not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a list of primes, not {type(values).__name__}")
-    primes = tuple(integer(f"each of {name}", q) for q in itertools.islice(values, MAX_PRIMES + 1))
-    if not 0 < len(set(primes)) == len(primes) <= MAX_PRIMES:
-        raise ParameterError(f"{name} must hold from 1 to {MAX_PRIMES} primes, none of them twice")
-    for q in primes:
-        if not is_usable(q, log_n):
-            raise ParameterError(
-                f"{q} in {name} must be a prime between 2^19 and 2^30 that is 1 modulo "
-                f"{spacing(log_n)}"
-            )
-    return primes
 
 
 def _check_chain(levels: chain.Levels, special: Primes, scale_bits: int) -> None:

@@ -2,15 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 
 from sympy import isprime
+
+from ..checks import integer
+from ..errors import ParameterError
 
 Primes = tuple[int, ...]
 
 SMALLEST = 1 << 19  # the FP64 reduction's bound
 LARGEST = 1 << 30  # lazy butterflies need two spare bits
+MAX_PRIMES = 128  # in a key
 
 
 def spacing(log_n: int) -> int:
@@ -20,6 +24,22 @@ def spacing(log_n: int) -> int:
 
 def is_usable(q: int, log_n: int) -> bool:
     return SMALLEST < q < LARGEST and q % spacing(log_n) == 1 and bool(isprime(q))
+
+
+def prime_list(name: str, values: Iterable[int], log_n: int) -> Primes:
+    """Checks primes that come from outside."""
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list of primes, not {type(values).__name__}")
+    primes = tuple(integer(f"each of {name}", q) for q in itertools.islice(values, MAX_PRIMES + 1))
+    if not 0 < len(set(primes)) == len(primes) <= MAX_PRIMES:
+        raise ParameterError(f"{name} must hold from 1 to {MAX_PRIMES} primes, none of them twice")
+    for q in primes:
+        if not is_usable(q, log_n):
+            raise ParameterError(
+                f"{q} in {name} must be a prime between 2^19 and 2^30 that is 1 modulo "
+                f"{spacing(log_n)}"
+            )
+    return primes
 
 
 @cache

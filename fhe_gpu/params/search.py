@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..errors import ParameterError
 from . import bootstrapping, chain
-from .digits import MAX_CONVERTED, MAX_PRIMES, Digits, split, switching_cost
-from .primes import Primes, descending, log2_product
+from .digits import MAX_CONVERTED, Digits, split, switching_cost
+from .primes import MAX_PRIMES, Primes, descending, log2_product
 from .security import RING_SIZES, max_log_qp
 
 _MOST_DROPPED = 5  # by one rescale, which shares its base conversion with the special primes

@@ -21,6 +21,7 @@ class SwitchKey:
     words: Array  # (key primes, digits, 2, N), as far as its levels reach
     level: int  # the highest that it serves
     move: int = 1  # results go through X -> X^(1 / move)
+    seed: bytes = b""  # of the uniform halves
     blocks: Array = None  # the form that KLSS derives on first use
 
 

@@ -4,7 +4,12 @@ from ..backend import Array, Limb
 from ..params import Parameters, Primes
 from ..params.bootstrapping import SPARSE_SPECIAL
 from .conversion import Division, conversion
+from .keyswitch import SwitchKey
 from .ring import Ring
+
+
+def base_switch_primes(params: Parameters, level: int) -> Primes:
+    return params.levels[level] + params.special[:SPARSE_SPECIAL]
 
 
 class BaseSwitch:
@@ -17,8 +22,7 @@ class BaseSwitch:
     def __init__(self, ring: Ring, params: Parameters, level: int) -> None:
         self._ring = ring
         self.result = params.levels[level]
-        self.special = params.special[:SPARSE_SPECIAL]
-        self.primes = self.result + self.special
+        self.primes = base_switch_primes(params, level)
 
         def limbs(primes: Primes) -> dict[int, Limb]:
             return {q: Limb(ring.index[q], i) for i, q in enumerate(primes)}
@@ -26,12 +30,14 @@ class BaseSwitch:
         self._up = ring.kernels.conversion(
             [conversion(limbs(params.levels[0]), limbs(self.primes))]
         )
-        self._down = Division(ring, self.result, self.result, (), special=self.special)
+        self._down = Division(
+            ring, self.result, self.result, (), special=self.primes[-SPARSE_SPECIAL:]
+        )
 
-    def __call__(self, x: Array, key: Array) -> Array:
+    def __call__(self, x: Array, key: SwitchKey) -> Array:
         ring = self._ring
         lifted = ring.convert(self._up, ring.backend.words(len(self.primes), x.shape[1], 2), x, 2)
-        product = ring.multiply(self.primes, key, lifted[:, :, 1:])
+        product = ring.multiply(self.primes, key.words, lifted[:, :, 1:])
         low = product[: len(self.result), :, :1]
         ring.add(self.result, low, lifted[:, :, :1], out=low)
         return self._down(product)

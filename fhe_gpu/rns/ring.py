@@ -1,6 +1,7 @@
 """Arithmetic on arrays of shape (limbs, items, parts, N), whose limbs belong to ``primes``."""
 
 import functools
+import secrets
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -14,6 +15,8 @@ from ..params import Primes
 
 Gaussian = tuple[int, int]  # a + bi, where i is X^(N/2)
 
+PLANS = "_plans_of_"  # starts the attributes in which `planned` keeps its results
+
 _Self = TypeVar("_Self")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -23,7 +26,7 @@ def planned(
     method: Callable[Concatenate[_Self, _Arguments], _Result],
 ) -> Callable[Concatenate[_Self, _Arguments], _Result]:
     """Caches a method's results in its object, so that they are freed with it."""
-    name = f"_plans_of_{method.__name__}"
+    name = PLANS + method.__name__
 
     @functools.wraps(method)
     def cached(self: Any, /, *key: Hashable) -> Any:
@@ -114,6 +117,17 @@ class Ring:
             out = self.backend.words(*x.shape[:3])
         return self.add(primes, x, None, out=out)
 
+    def fetch(self, primes: Primes, x: Array) -> Array:
+        """A dense NumPy copy."""
+        with self.backend, unrecorded():
+            return self.backend.export(self.copy(primes, x), "numpy")
+
+    def seeded(self, primes: Primes, items: int, seed: bytes) -> Array:
+        """Pairs whose second halves are the seed's uniform polynomials; the first are not set."""
+        out = self.backend.words(len(primes), items, 2)
+        self.kernels.uniform(self.basis(primes), out[:, :, 1:], seed)
+        return out
+
     def tensor(self, primes: Primes, a: Array, b: Array) -> Array:
         return self.combine(primes, [], [(a, b)], out=self._result(a, b, 3))
 
@@ -185,6 +199,13 @@ class Ring:
         errors = self.backend.reals(items * parts)
         self.kernels.gaussian(errors, fresh_seed())
         return self.from_reals(primes, errors, parts)
+
+    def wide_noise(self, primes: Primes, items: int, deviation: float) -> Array:
+        """Rounded Gaussians of any width, by Box and Muller from the system's generator."""
+        bits = np.frombuffer(secrets.token_bytes(8 * items * self.n), np.uint64) >> np.uint64(11)
+        u, v = (bits.reshape(2, items, -1) + 0.5) / 2**53
+        pairs = deviation * np.sqrt(-2 * np.log(u)) * np.exp(2j * np.pi * v)
+        return self.from_reals(primes, self.backend.keep(pairs.view(float)))
 
     def _result(self, a: Array, b: Array, parts: int) -> Array:
         return self.backend.words(a.shape[0], max(a.shape[1], b.shape[1]), parts)

@@ -37,16 +37,16 @@ class EmulatedBackend(Backend):
 def seeded_context(params, target, tuning=None, rotations=(3,), **options):
     """On "cpu", "gpu", "emulator" or "small emulator". Equal arguments give equal keys."""
 
-    def open_backend(_, log_n, primes, engines):
+    def open_backend(_, log_n, primes, engines, key_memory):
         chosen = replace(Tuning().overridden(engines), **tuning or {})
         if target == "gpu":
-            return CudaBackend(log_n, primes, find_card(None), chosen)
+            return CudaBackend(log_n, primes, find_card(None), chosen, key_memory)
         return EmulatedBackend(log_n, primes, chosen, card=int(target == "small emulator"))
 
     if target == "cpu":
         ctx = fhe.Context(params, "cpu", **options)
     else:
-        with mock.patch("fhe_gpu.ckks.context.open_backend", open_backend):
+        with mock.patch("fhe_gpu.ckks.evaluator.open_backend", open_backend):
             ctx = fhe.Context(params, **options)
     if rotations is not None:
         with seeded():

@@ -4,11 +4,15 @@ import math
 import numbers
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from ...backend import Array
+from ...backend.base import fresh_seed
 from ...checks import flag, integer
 from ...ckks import Ciphertext, Context, jit
 from ...ckks.context import evaluator_of
+from ...ckks.evaluator import Evaluator
+from ...ckks.pickling import reduced
 from ...errors import DepthError, ParameterError
 from ...params.bootstrapping import WRAPS
 from ..operands import needing_keys_of, own_ciphertext
@@ -50,33 +54,36 @@ class Bootstrapper:
         minimal_keys: bool = False,
         passes: int = 1,
     ) -> None:
-        self._evaluator = evaluator = evaluator_of(ctx)
-        params = evaluator.params
-        self._slots = params.slots if slots is None else integer("slots", slots)
-        self._passes = integer("passes", passes)
+        params = evaluator_of(ctx).params
+        slots = params.slots if slots is None else integer("slots", slots)
+        passes = integer("passes", passes)
         if not params.bootstrap:
             raise ParameterError(
                 "these parameters cannot bootstrap. Use Parameters(depth, bootstrap=True)."
             )
-        if not 0 < self._slots <= params.slots or self._slots & (self._slots - 1):
+        if not 0 < slots <= params.slots or slots & (slots - 1):
             raise ValueError(f"slots must be a power of two up to {params.slots}, not {slots}")
-        if self._passes not in (1, 2):
+        if passes not in (1, 2):
             raise ValueError(f"passes must be 1 or 2, not {passes}")
-        if self._passes == 2 and params.scale_bits < _TWO_PASS_SCALE_BITS:
+        if passes == 2 and params.scale_bits < _TWO_PASS_SCALE_BITS:
             raise ParameterError(
                 f"a {params.scale_bits}-bit scale cannot hold what a second pass gains. "
                 f"Use Parameters(scale_bits={_TWO_PASS_SCALE_BITS}) or more."
             )
+        flags = flag("slim", slim), flag("zero_mean", zero_mean), flag("minimal_keys", minimal_keys)
+        self._set_up(ctx._evaluator, passes, slots, fresh_seed(), flags)
+
+    def _set_up(
+        self, evaluator: Evaluator, passes: int, slots: int, seed: bytes, flags: tuple[bool, ...]
+    ) -> None:
+        self._evaluator, self._passes, self._slots = evaluator, passes, slots
+        self._seed, self._flags = seed, flags
         with evaluator.backend:
-            self._stages = Stages(
-                evaluator,
-                self._slots,
-                slim=flag("slim", slim),
-                zero_mean=flag("zero_mean", zero_mean),
-                few_keys=flag("minimal_keys", minimal_keys),
-            )
+            self._stages = Stages(evaluator, slots, seed, *flags)
         self._refresh = jit(partial(_refresh, self._stages, self._passes))
-        scratch_bytes = _SCRATCH_POLYNOMIALS * len(params._key_primes) * 4 * evaluator.ring.n
+        scratch_bytes = (
+            _SCRATCH_POLYNOMIALS * len(evaluator.params._key_primes) * 4 * evaluator.ring.n
+        )
         self._at_once = min(max(evaluator.backend.scratch_bytes // scratch_bytes, 1), _MOST_AT_ONCE)
 
     @property
@@ -159,12 +166,23 @@ class Bootstrapper:
         unit = 1 << max(math.ceil(bound).bit_length() - 4, 0)
         return math.ceil(bound / unit) * unit
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(
+            self, _rebuild, self._evaluator, self._passes, self._slots, self._seed, self._flags
+        )
+
     def __repr__(self) -> str:
         return (
             f"Bootstrapper(slots={self._slots}, levels={self.min_level()} to {self.level}, "
             f"keys={len(self.rotation_steps)}, "
             f"failure_probability=2^{math.log2(self.failure_probability):.1f})"
         )
+
+
+def _rebuild(*arguments: Any) -> Bootstrapper:
+    boot = object.__new__(Bootstrapper)
+    boot._set_up(*arguments)
+    return boot
 
 
 def _refresh(stages: Stages, passes: int, x: Ciphertext) -> Ciphertext:

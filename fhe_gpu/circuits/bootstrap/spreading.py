@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backend import Array, Backend
-from ...backend.base import fresh_seed
 from ...ckks.encoder import Encoder
 from ...ckks.layout import Layout
 from .dft import slot_roots
@@ -24,10 +23,10 @@ class Spreader(NamedTuple):
     slots: Array
 
     @classmethod
-    def draw(cls, log_n: int, slots: int, magnitude: float) -> "Spreader":
+    def draw(cls, log_n: int, slots: int, magnitude: float, seed: bytes) -> "Spreader":
         """The signs are no secret. They only have to be independent of the data."""
         encoder, layout = Encoder(Backend(log_n, ())), Layout(None, slots, True)
-        signs = np.random.default_rng(list(fresh_seed())).choice([-1, 1], slots)
+        signs = np.random.default_rng(list(seed)).choice([-1, 1], slots)
         phases = signs / np.sqrt(slot_roots(slots, slots))
         lower = np.rint(magnitude * encoder.encode(phases, layout)[:, :slots])
         coefficients = encoder.spread(np.hstack([lower, -lower[:, ::-1]]), 1)

@@ -25,7 +25,13 @@ class Stages:
     """Takes words at ``start`` to words at ``end``. Use it inside ``with backend:``."""
 
     def __init__(
-        self, evaluator: Evaluator, slots: int, *, slim: bool, zero_mean: bool, few_keys: bool
+        self,
+        evaluator: Evaluator,
+        slots: int,
+        seed: bytes,
+        slim: bool,
+        zero_mean: bool,
+        few_keys: bool,
     ) -> None:
         params = evaluator.params
         self._evaluator, self._slots, self._slim, self._few_keys = evaluator, slots, slim, few_keys
@@ -47,7 +53,7 @@ class Stages:
             self._ratio = headroom * math.sqrt(slots) / gain
             factors = [1 / math.sqrt(sum(abs(x[0]) ** 2 for x in m.values())) for m in matrices]
             matrices[-1] = diagonals.product(
-                self._plan_spreading(gain, zero_mean), matrices[-1], slots
+                self._plan_spreading(gain, None if zero_mean else seed), matrices[-1], slots
             )
         first = self.start if slim else params._top
         self._to_coefficients = {
@@ -85,13 +91,13 @@ class Stages:
             for i, (matrix, share) in enumerate(zip(matrices, shares, strict=True))
         }
 
-    def _plan_spreading(self, gain: int, zero_mean: bool) -> diagonals.Diagonals:
+    def _plan_spreading(self, gain: int, seed: bytes | None) -> diagonals.Diagonals:
         """Prepares the factor that the input meets, and returns the matrix that undoes it."""
         ring, params = self._evaluator.ring, self._evaluator.params
-        if zero_mean:
+        if seed is None:
             spreader = Spreader(gain * np.eye(1, ring.n), np.array([gain]))
         else:
-            spreader = Spreader.draw(params.log_n, self._slots, gain)
+            spreader = Spreader.draw(params.log_n, self._slots, gain, seed)
         self._spreader = ring.from_reals(params.levels[0], ring.backend.keep(spreader.coefficients))
         return {0: gain / spreader.slots}
 
@@ -112,7 +118,8 @@ class Stages:
             x = _apply(self._to_coefficients, x)
         else:
             x = evaluator.multiply_plain(0, x, self._spreader)
-        x = self._raise(self._to_sparse(x, evaluator.keys.to_sparse), evaluator.keys.from_sparse)
+        keys = evaluator.keys.named
+        x = self._raise(self._to_sparse(x, keys["to_sparse"]), keys["from_sparse"])
         for route in self._trace_routes():
             x = evaluator.add(self._raised, x, evaluator.permute(self._raised, x, route))
         x = _apply(self._to_slots, x)

@@ -1,0 +1,190 @@
+"""Batches over a Dask cluster. It needs the ``dask`` extra, on the workers too."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import threading
+import weakref
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from .backend.base import import_optional
+from .checks import integer
+from .ckks import Ciphertext, Context, SecretKey, stack
+from .ckks.ciphertext import require_ciphertext
+from .ckks.context import evaluator_of
+from .ckks.evaluator import Evaluator, Options
+from .errors import KeyMismatchError
+from .params import Parameters
+
+__all__ = ["map", "release"]
+
+_CHUNKS_A_WORKER = 4
+_FUNCTIONS_KEPT = 4
+
+# The names of the plugins that each client has sent.
+_sent = weakref.WeakKeyDictionary[Any, set[str]]()
+_lock = threading.Lock()
+
+
+def map(
+    client: Any,
+    function: Callable[[Ciphertext], Ciphertext],
+    x: Ciphertext,
+    *,
+    chunk: int | None = None,
+    device: str = "auto",
+) -> Ciphertext:
+    """``function(x)``, with the batch cut into chunks that run on the workers of a Dask client.
+
+    ``function`` is a circuit or any function that treats each vector on its own. The public keys
+    go to each worker once, to later ones too, and stay until ``release``. If a worker dies, its
+    chunks run on another.
+
+    Args:
+        chunk: the vectors in a task. By default, enough for four tasks a worker.
+        device: what each worker computes on.
+
+    Raises:
+        TypeError: ``function`` refers to a secret key. Nothing is sent.
+        ValueError: ``function`` does not return a vector for each that it takes.
+    """
+    dask = import_optional("dask")
+    if not isinstance(client, import_optional("distributed").Client):
+        raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+    if not callable(function):
+        raise TypeError(f"function must be callable, not {type(function).__name__}")
+    if len(require_ciphertext("x", x).shape) != 2:
+        raise ValueError("x must be a batch. Join single vectors with fhe.stack.")
+    if chunk is None:
+        chunk = -(-len(x) // (_CHUNKS_A_WORKER * max(len(client.nthreads()), 1)))
+    if integer("chunk", chunk) < 1:
+        raise ValueError(f"chunk must be 1 or more, not {chunk}")
+
+    evaluator = x._evaluator
+    program = _dumps(function, evaluator)
+    _send_keys(client, evaluator)
+    # Data that a task's arguments hold outlives a worker, which scattered data does not.
+    futures = []
+    try:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            shared = client.submit(bytes, program, pure=False)
+            for first in range(0, len(x), chunk):
+                vectors = _dumps(x[first : first + chunk], evaluator)
+                futures.append(
+                    client.submit(_work, _prefix(evaluator), device, shared, vectors, pure=False)
+                )
+        return stack(y for future in futures for y in _loads(future.result(), evaluator))
+    finally:
+        client.cancel(futures)
+
+
+def release(client: Any, ctx: Context) -> None:
+    """Take a context's keys off the workers and the scheduler."""
+    prefix = _prefix(evaluator_of(ctx))
+    with _lock:
+        for name in [name for name in _sent.get(client, ()) if name.startswith(prefix)]:
+            client.unregister_worker_plugin(name)
+            _sent[client].remove(name)
+
+
+def _prefix(evaluator: Evaluator) -> str:
+    return f"fhe_gpu-{evaluator.identity}"
+
+
+def _send_keys(client: Any, evaluator: Evaluator) -> None:
+    """As plugins, which the scheduler hands to every worker before its first task."""
+
+    def send(name: str, contents: Callable[[], object]) -> None:
+        if name not in sent:
+            client.register_plugin(_parcel_type()(contents()), name=name)
+            sent.add(name)
+
+    prefix, keys = _prefix(evaluator), evaluator.key_set.named if evaluator.key_set else {}
+    with _lock:
+        sent = _sent.setdefault(client, set())
+        send(prefix, lambda: (evaluator.params, evaluator.identity))
+        for name, key in keys.items():
+            send(f"{prefix}-{name}-{key.level}", partial(evaluator.packed_keys, [name]))
+
+
+class _Worker:
+    """One key set on one device of a worker."""
+
+    def __init__(self, device: str, params: Parameters, identity: str) -> None:
+        self.evaluator = Evaluator(params, Options(device, progress=False))
+        self.evaluator.join(identity)
+        self.functions: dict[bytes, Any] = {}
+
+    def function(self, program: bytes) -> Any:
+        """A circuit builds its tables when it is unpickled, so the last few are kept."""
+        known = self.functions
+        known[program] = known.pop(program) if program in known else _loads(program, self.evaluator)
+        if len(known) > _FUNCTIONS_KEPT:
+            del known[next(iter(known))]
+        return known[program]
+
+
+def _work(prefix: str, device: str, program: bytes, vectors: bytes) -> bytes:
+    plugins = dict(import_optional("distributed").get_worker().plugins)
+    with _lock:
+        home = plugins.pop(prefix)
+        if device not in home.workers:
+            home.workers[device] = _Worker(device, *home.contents)
+        worker = home.workers[device]
+        keys = [
+            item
+            for name, parcel in plugins.items()
+            if name.startswith(prefix)
+            for item in parcel.contents.items()
+        ]
+        worker.evaluator.unpack_keys(dict(sorted(keys, key=lambda item: item[1][0])))
+        function = worker.function(program)
+    x = _loads(vectors, worker.evaluator)
+    y = function(x)
+    if not isinstance(y, Ciphertext) or y.shape[:-1] != x.shape[:-1]:
+        found = f"the shape {y.shape}" if isinstance(y, Ciphertext) else f"a {type(y).__name__}"
+        raise ValueError(
+            f"the function must return a ciphertext with a vector for each that it takes, but for "
+            f"the shape {x.shape} it returned {found}"
+        )
+    return _dumps(y, worker.evaluator)
+
+
+@cache
+def _parcel_type() -> Any:
+    class Parcel(import_optional("distributed").WorkerPlugin):  # type: ignore[misc]
+        def __init__(self, contents: object) -> None:
+            self.contents = contents
+            self.workers: dict[str, _Worker] = {}
+
+    return Parcel
+
+
+def _dumps(value: object, evaluator: Evaluator) -> bytes:
+    """With a mere reference in place of the keys."""
+
+    class Pickler(import_optional("cloudpickle").Pickler):  # type: ignore[misc]
+        def persistent_id(self, x: object) -> str | None:
+            if isinstance(x, SecretKey):
+                raise TypeError(
+                    "the function refers to a secret key, which must not go to the workers. "
+                    "Decrypt its result here instead."
+                )
+            if isinstance(x, Evaluator) and not x.has_key_set(evaluator.params, evaluator.identity):
+                raise KeyMismatchError("the function uses another key set than that of x")
+            return "keys" if isinstance(x, Evaluator) else None
+
+    file = io.BytesIO()
+    Pickler(file).dump(value)
+    return file.getvalue()
+
+
+def _loads(data: bytes, evaluator: Evaluator) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, reference: object) -> Evaluator:
+            return evaluator
+
+    return Unpickler(io.BytesIO(data)).load()

@@ -1,0 +1,138 @@
+"""A safetensors file whose last tensor is a checksum, written and read in one pass.
+
+The safetensors library needs every tensor in memory at once, and keys are too large for that.
+"""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ..backend import Array
+from ..errors import FormatError
+
+VERSION = 1
+MOST_HEADER_BYTES = 8 << 20
+
+_TYPES = {"U8": "u1", "I8": "i1", "U32": "<u4"}
+_BLOCK = 1 << 22
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+_CHECKSUM = Tensor("sha256", "U8", (32,))
+
+
+def _table(tensors: Sequence[Tensor]) -> tuple[dict[str, Any], int]:
+    """The header's entries, and the bytes that follow it."""
+    entries, end = {}, 0
+    for name, dtype, shape in (*tensors, _CHECKSUM):
+        start, end = end, end + math.prod(shape) * np.dtype(_TYPES[dtype]).itemsize
+        entries[name] = {"dtype": dtype, "shape": list(shape), "data_offsets": [start, end]}
+    return entries, end
+
+
+class Writer:
+    """Writes the header. ``write`` then takes the tensors in order, in pieces of any size."""
+
+    def __init__(
+        self, file: BinaryIO, kind: str, description: dict[str, Any], tensors: Sequence[Tensor]
+    ) -> None:
+        self._file, self._hash = file, hashlib.sha256()
+        metadata = {
+            "format": "fhe_gpu",
+            "version": str(VERSION),
+            "kind": kind,
+            "description": _compact(description),
+        }
+        header = _compact({"__metadata__": metadata} | _table(tensors)[0]).encode()
+        header += b" " * (-len(header) % 8)
+        self.write(len(header).to_bytes(8, "little") + header)
+
+    def write(self, data: Any) -> None:
+        rest = memoryview(data).cast("B")
+        self._hash.update(rest)
+        while rest:
+            # A raw stream may take only a part; some wrappers take all and return nothing.
+            rest = rest[self._file.write(rest) or len(rest) :]
+
+    def finish(self) -> None:
+        self.write(self._hash.digest())
+
+
+class Reader:
+    """Reads the header. Nothing that it gives can be trusted before ``finish`` returns."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._hash, self._left = file, hashlib.sha256(), 0
+        size = int.from_bytes(self.read(8, "U8").tobytes(), "little")
+        if size > MOST_HEADER_BYTES:
+            raise _foreign(f"it does not start with a header of at most {MOST_HEADER_BYTES} bytes")
+        try:
+            self._entries = json.loads(self.read(size, "U8").tobytes())
+            metadata = self._entries.pop("__metadata__")
+            if metadata["format"] != "fhe_gpu":
+                raise KeyError
+            version, self.kind = int(metadata["version"]), str(metadata["kind"])
+            if version > VERSION:
+                raise FormatError(
+                    f"the file has format version {version}, but this fhe_gpu reads up to "
+                    f"{VERSION}. Upgrade fhe_gpu."
+                )
+            self.description = dict(json.loads(metadata["description"]))
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise _foreign("its header is of another program, or damaged") from None
+
+    def expect(self, tensors: Sequence[Tensor]) -> None:
+        """Call this before allocating anything for them."""
+        entries, self._left = _table(tensors)
+        if entries != self._entries:
+            raise damaged("its tensors are not those that it describes")
+        if self._file.seekable():
+            here = self._file.tell()
+            found = self._file.seek(0, os.SEEK_END) - here
+            self._file.seek(here)
+            if found < self._left:
+                raise _truncated(self._left - found)
+
+    def read(self, count: int, dtype: str) -> Array:
+        data = bytearray()
+        size = count * np.dtype(_TYPES[dtype]).itemsize
+        while len(data) < size:
+            if not (piece := self._file.read(size - len(data))):
+                raise _truncated(max(self._left, size) - len(data))
+            data += piece
+        self._hash.update(data)
+        self._left -= size
+        return np.frombuffer(data, _TYPES[dtype])
+
+    def finish(self) -> None:
+        """Passes over what has not been read, and checks the checksum."""
+        while self._left > 32:
+            self.read(min(self._left - 32, _BLOCK), "U8")
+        if self._hash.digest() != self.read(32, "U8").tobytes():
+            raise damaged("its checksum does not match")
+
+
+def damaged(cause: str) -> FormatError:
+    return FormatError(f"the file is damaged or was altered: {cause}. Get another copy.")
+
+
+def _foreign(cause: str) -> FormatError:
+    return FormatError(f"this is not a file that fhe_gpu saved: {cause}.")
+
+
+def _truncated(missing: int) -> FormatError:
+    return FormatError(f"the file is truncated, by {missing} bytes or more. Get another copy.")
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

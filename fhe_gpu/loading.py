@@ -1,0 +1,186 @@
+"""Reads what ``save`` wrote, trusting nothing in it."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .checks import flag, integer
+from .ckks import Ciphertext, Context, SecretKey
+from .ckks.context import evaluator_of
+from .ckks.evaluator import Evaluator, Options, live_evaluators
+from .ckks.keys import KeySet, required_levels, restore_key
+from .ckks.layout import Layout
+from .ckks.stored import MOST_ITEMS, MOST_KEYS, key_tensors, pair_tensors, read_words
+from .errors import FormatError, KeyMismatchError, ParameterError
+from .files import File, Reader, Tensor, reading
+from .files.container import damaged
+from .files.paths import SECRET_KIND
+from .params import Parameters, stored
+
+
+class Contents(NamedTuple):
+    """What a checked header says."""
+
+    params: Parameters
+    identity: str | None
+    facts: dict[str, object]  # for people to read
+    read: Callable[[Evaluator], Any]
+
+
+def load(
+    file: File,
+    *,
+    context: Context | None = None,
+    device: str = "auto",
+    allow_insecure: bool = False,
+    **options: Any,
+) -> Any:
+    """The context, secret key or ciphertext that was saved to a path or binary file object.
+
+    Args:
+        context: the one that a ciphertext or secret key is to belong to. Without it, they join a
+            live context of their key set on ``device``, or else come without public keys.
+        allow_insecure: accept parameters of less than 128-bit security.
+        options: more keywords of ``Context``, for loading one.
+
+    Raises:
+        FormatError: the file is truncated, altered, foreign, newer, insecure or beyond a limit.
+        KeyMismatchError: it belongs to another key set than ``context``.
+    """
+    flag("allow_insecure", allow_insecure)
+    given = None if context is None else evaluator_of(context)
+    if given and not given.backend.is_named(device):
+        raise ValueError(
+            f"the context is on {given.backend.name}, not {device!r}. Leave out device."
+        )
+    with reading(file) as opened:
+        reader = Reader(opened)
+        params, identity, _, read = contents(reader)
+        is_context = reader.kind == "context"
+        if given and is_context:
+            raise ValueError("the file holds a context of its own. Leave out context.")
+        if options and not is_context:
+            raise TypeError(f"only a context takes {', '.join(options)}; this is a {reader.kind}")
+        if given and not given.has_key_set(params, identity):
+            raise KeyMismatchError(
+                f"this {reader.kind} belongs to another key set. Load it with its own context."
+            )
+        if not given and params.security is None and not allow_insecure:
+            raise FormatError(
+                "the file's parameters are not rated for 128-bit security. If you know and accept "
+                "that, pass allow_insecure=True."
+            )
+        if is_context:
+            evaluator = evaluator_of(Context(params, device, **options))
+        else:
+            live = (e for e in live_evaluators(params, identity) if e.backend.is_named(device))
+            evaluator = given or next(live, None) or Evaluator(params, Options(device))
+        loaded = read(evaluator)
+        reader.finish()
+    if identity:
+        evaluator.join(identity)
+    return loaded
+
+
+def contents(reader: Reader) -> Contents:
+    kinds = {"context": _context, SECRET_KIND: _secret, "ciphertext": _ciphertext}
+    if reader.kind not in kinds:
+        raise FormatError(
+            f"the file holds a {reader.kind!r:.40}, which this fhe_gpu does not know. Upgrade it."
+        )
+    try:
+        params, identity = (
+            stored.rebuild(reader.description["parameters"]),
+            reader.description["key_set"],
+        )
+        is_bare = identity is None and reader.kind == "context"
+        if not is_bare and not re.fullmatch("[0-9a-f]{32}", identity):
+            raise ValueError("the key set's identity is malformed")
+        return Contents(params, identity, *kinds[reader.kind](reader, params))
+    except KeyError as error:
+        raise damaged(f"its header lacks {error}") from None
+    except (ParameterError, ValueError, TypeError, OverflowError) as error:
+        raise damaged(str(error)[:300].rstrip(".")) from None
+
+
+def _context(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    levels = dict(reader.description["keys"])
+    if len(levels) > MOST_KEYS:
+        raise FormatError(f"the file has {len(levels)} keys, but the limit is {MOST_KEYS}")
+    required = required_levels(params) if reader.description["key_set"] else {}
+    if not required.items() <= levels.items() or (levels and not required):
+        raise ValueError("its keys are not those of a key set")
+    for name in levels.keys() - required:
+        step = re.fullmatch(r"rotation\.([1-9][0-9]{0,5})", name)
+        if not step or int(step[1]) >= params.slots:
+            raise ValueError(f"{name!r:.40} is not a key")
+    for level in levels.values():
+        _number("a key's level", level, 0, len(params.levels) - 1)
+    reader.expect(key_tensors(params, levels))
+
+    def read(evaluator: Evaluator) -> Context:
+        ring, keys = evaluator.ring, {}
+        for name, level in evaluator.progress("loading keys", levels.items()):
+            seed = reader.read(32, "U8").tobytes()
+            keys[name] = restore_key(
+                ring, params, name, level, seed, partial(read_words, reader, ring)
+            )
+        evaluator.key_set = KeySet(keys) if keys else None
+        return Context._of(evaluator)
+
+    return {"rotation keys": len(levels) - len(required)}, read
+
+
+def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    reader.expect([Tensor("secret", "I8", (2 * params.slots,))])
+
+    def read(evaluator: Evaluator) -> SecretKey:
+        coefficients = reader.read(2 * params.slots, "I8")
+        if not np.isin(coefficients, (-1, 0, 1)).all():
+            raise damaged("the secret is not ternary")
+        return SecretKey._from_host(evaluator, coefficients)
+
+    return {}, read
+
+
+def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    described = reader.description
+    level, seeded = (
+        _number("the level", described["level"], 0, params._top),
+        flag("seeded", described["seeded"]),
+    )
+    layout = Layout(
+        None
+        if described["batch"] is None
+        else _number("the batch", described["batch"], 1, MOST_ITEMS),
+        _number("the length", described["length"], 1, params.slots),
+        flag("complex", described["complex"]),
+    )
+    primes, items = params.levels[level], layout.batch or 1
+    reader.expect(pair_tensors("words", len(primes), items, 2 * params.slots, seeded))
+
+    def read(evaluator: Evaluator) -> Ciphertext:
+        ring, seed = evaluator.ring, reader.read(32, "U8").tobytes() if seeded else None
+        with ring.backend:
+            words = (
+                ring.seeded(primes, items, seed)
+                if seed
+                else ring.backend.words(len(primes), items, 2)
+            )
+        read_words(reader, ring, primes, words[:, :, :1] if seed else words)
+        return Ciphertext(evaluator, words, level, layout, seed)
+
+    return {
+        "level": level,
+        "shape": layout.shape,
+        "values": "complex" if layout.is_complex else "real",
+    }, read
+
+
+def _number(name: str, value: object, least: int, most: int) -> int:
+    if not least <= (number := integer(name, value)) <= most:
+        raise ValueError(f"{name} is {number}, but the limits are {least} and {most}")
+    return number

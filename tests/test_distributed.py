@@ -1,0 +1,102 @@
+"""A real cluster of separate processes on this machine."""
+
+import os
+import signal
+from unittest import mock
+
+import numpy as np
+import pytest
+from support import insecure, precision_bits
+from support.files import saved
+
+import fhe_gpu as fhe
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client(device):
+    options = {
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+    }
+    with (
+        distributed.LocalCluster(2 if device == "cpu" else 1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def plugins(client):
+    return client.run(
+        lambda dask_worker: {name for name in dask_worker.plugins if "fhe_gpu" in name}
+    )
+
+
+def test_results_equal_the_serial_ones_though_a_worker_is_killed(
+    client, ctx, device, tmp_path, rng
+):
+    x, weights = ctx.encrypt(rng.random((11, 8))), ctx.encrypt(rng.random(8))
+    square, parent = fhe.jit(lambda x: x * x), os.getpid()
+
+    def function(x):
+        if os.getpid() != parent:
+            assert x._evaluator.backend.name.startswith(device)
+            with (tmp_path / "log").open("a") as log:
+                print(os.getpid(), file=log)
+            if len(x) == 1 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return square(x * weights).rotate(3) + 1
+
+    assert saved(fhe.distributed.map(client, function, x, chunk=2, device=device)) == saved(
+        function(x)
+    )
+    calls = (tmp_path / "log").read_text().split()
+    assert (tmp_path / "killed").exists()
+    assert len(calls) > 6
+    assert len(set(calls)) > 1
+
+
+def test_circuits_run_and_keys_travel_once(client, device, rng):
+    ctx, values = fhe.Context(insecure(1, bootstrap=True), "cpu"), rng.random((3, 2)) * 1j
+    boot, transform = fhe.Bootstrapper(ctx, slots=2), fhe.LinearTransform(ctx, [[1, 2]])
+    secret, x = ctx.keygen(rotations=[1]), ctx.encrypt(values)
+    client.wait_for_workers(2 if device == "cpu" else 1)
+    before = plugins(client)
+    y = fhe.distributed.map(client, transform, x, device=device)
+    assert precision_bits(secret.decrypt(y), values @ [[1], [2]]) > 26
+
+    ctx.add_keys(secret, boot)
+    with mock.patch.object(client, "register_plugin", wraps=client.register_plugin) as register:
+        for _ in range(2):
+            y = fhe.distributed.map(client, boot, x.at_level(0), device=device)
+            assert precision_bits(secret.decrypt(y), values) > 19
+    assert register.call_count == len(boot.rotation_steps)
+    assert device != "cpu" or saved(y) == saved(boot(x.at_level(0)))
+    fhe.distributed.release(client, ctx)
+    assert plugins(client) == before
+
+
+def test_a_secret_key_is_refused_before_anything_is_sent(client, ctx, secret):
+    x, holder = ctx.encrypt(np.ones((2, 2))), {"deep": [secret]}
+    with mock.patch.multiple(client, submit=None, register_plugin=None):
+        for function in (secret.decrypt, lambda x: x * secret.decrypt(x), lambda x, _=holder: x):
+            with pytest.raises(TypeError, match="secret key"):
+                fhe.distributed.map(client, function, x)
+
+
+def test_errors_reach_the_caller(client, ctx):
+    x, other = ctx.encrypt(np.ones((4, 2))), fhe.Context(insecure(1), "cpu")
+    for arguments, options, error, message in [
+        ((lambda x: x**64, x), {}, fhe.DepthError, "6 levels"),
+        ((lambda x: x[0], x), {}, ValueError, "a vector for each"),
+        ((lambda x: other.encrypt([1]), x), {}, fhe.KeyMismatchError, "another key set"),
+        ((abs, x[0]), {}, ValueError, "batch"),
+        ((abs, x), {"chunk": 0}, ValueError, "chunk"),
+        ((abs, x), {"device": "cuda:99"}, fhe.DeviceError, None),
+    ]:
+        with pytest.raises(error, match=message):
+            fhe.distributed.map(client, *arguments, **options)
