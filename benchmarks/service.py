@@ -41,7 +41,7 @@ def measure() -> dict[str, Any]:
         "dashboard_address": None,
         "memory_limit": 0,
     }
-    with LocalCluster(1, **options) as cluster, Client(cluster) as dask:
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as dask:
         row = results["one Dask worker"] = {}
         for title in ("first map, which sends the keys, s", "second map, s"):
             start = time.perf_counter()

@@ -10,6 +10,7 @@ from scipy import stats
 from support import insecure, precision_bits
 
 import fhe_gpu as fhe
+from fhe_gpu.circuits.series import Scaled
 from fhe_gpu.ckks import evaluator
 from fhe_gpu.rns import Ring
 from fhe_gpu.rns.raising import BaseSwitch
@@ -126,6 +127,21 @@ def test_at_full_size(options, bits, rng):
     secret = ctx.keygen(boot)
     for values in (square(rng, boot.slots), square(rng, boot.slots), np.ones(boot.slots)):
         check(ctx, secret, boot, values, bits)
+
+
+def test_eval_mod_is_accurate_on_its_whole_range():
+    ctx, secret, _ = setting("cpu")
+    module, params, ring = fhe.circuits.bootstrap.eval_mod, ctx.params, ctx._evaluator.ring
+    t = np.resize(np.arange(-16, 17), 64) + np.linspace(-1, 1, 64) / 256
+    level, plain = params._top + 8, ctx.encode((t - module.SHIFT) / module.RADIUS)
+    scale, primes = params._divisor(level), params.levels[level]
+    message = ring.from_reals(primes, ctx._evaluator.encoder.spread(plain._coefficients, scale))
+    x = Scaled(ctx._evaluator.encrypt(level, message), level, scale)
+    words = module.eval_mod(ctx._evaluator, x, 2**12 * params._scales[-1])
+    sine = secret.decrypt(fhe.Ciphertext(ctx._evaluator, words, params._top, plain._layout)) / 2**12
+    errors = abs(sine - np.sin(2 * np.pi * t)) / (2 * np.pi)
+    assert errors.max() < 2**-27
+    assert errors[abs(t) < 9.5].max() < 2**-33
 
 
 def test_thirteen_levels_fit_a_secure_ring_of_2_to_the_16():

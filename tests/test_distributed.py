@@ -23,7 +23,7 @@ def client(device):
         "memory_limit": 0,
     }
     with (
-        distributed.LocalCluster(2 if device == "cpu" else 1, **options) as cluster,
+        distributed.LocalCluster(n_workers=2 if device == "cpu" else 1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
         yield client

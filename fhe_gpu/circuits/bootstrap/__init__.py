@@ -37,7 +37,7 @@ class Bootstrapper:
         zero_mean: the papers' setting. Slightly more precise on zero-mean data that fills the
             slots, and far worse on any other.
         slim: run SlotToCoeff first. That is faster, but inputs and results sit three levels higher.
-        minimal_keys: declare a fifth of the keys, and take longer.
+        minimal_keys: declare under a third of the keys, and take longer.
         passes: 2 bootstraps the error as well, for 30 bits or more. Needs ``scale_bits=50``.
 
     Raises:

@@ -15,7 +15,9 @@ from ..series import Powers, Scaled, Sum, double_angle, from_chebyshev
 _DOUBLINGS = 3
 _DEGREE = 2 ** (EVAL_MOD_LEVELS - _DOUBLINGS) - 2
 _WIDTH = 2**-7  # of the fit around each integer
-_LEAST_WEIGHT = 2**-18  # keeps the rarest I within 2^-29
+# The fit weighs each I by this power of its chance. That keeps the error near 2^-38 on average,
+# within 2^-33 for every I that is ever likely to occur, and within 2^-27 on the whole range.
+_WEIGHT_POWER, _LEAST_WEIGHT = 0.2, 2**-9.5
 
 # The input is (t - SHIFT) / RADIUS, in which the sine is a cosine, and so an even polynomial.
 SHIFT = 0.25
@@ -36,7 +38,7 @@ def chance_beyond(bound: float) -> float:
 
 @cache
 def _fit() -> tuple[Sum, float]:
-    """The polynomial of least expected error in the sine, and the mean of that error."""
+    """The polynomial, and the mean of the error that it leaves in the sine."""
     wraps = np.arange(-WRAPS, WRAPS + 1)
     chance = np.array(
         [chance_beyond(max(abs(i) - 0.5, 0)) - chance_beyond(abs(i) + 0.5) for i in wraps.tolist()]
@@ -44,7 +46,7 @@ def _fit() -> tuple[Sum, float]:
     chance[wraps != 0] /= 2
     t = (wraps[:, None] + np.array([-_WIDTH, 0, _WIDTH])).ravel()
     angle, x = 2 * np.pi * (t - SHIFT) / 2**_DOUBLINGS, (t - SHIFT) / RADIUS
-    weight = np.sqrt(np.maximum(chance, _LEAST_WEIGHT)).repeat(3) / abs(np.sin(angle))
+    weight = np.maximum(chance**_WEIGHT_POWER, _LEAST_WEIGHT).repeat(3) / abs(np.sin(angle))
     coefficients = chebyshev.chebfit(x, np.cos(angle), list(range(0, _DEGREE + 1, 2)), w=weight)
     at_integers = np.cos(2**_DOUBLINGS * np.arccos(chebyshev.chebval(x[1::3], coefficients)))
     return Sum.cheapest(from_chebyshev(coefficients)), float(chance @ at_integers)
