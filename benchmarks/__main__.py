@@ -9,6 +9,7 @@ from pathlib import Path
 from fhe_gpu.backend.cuda import find_card
 
 from . import (
+    arrays,
     bootstrap,
     breakdown,
     cpu,
@@ -18,6 +19,7 @@ from . import (
     klss,
     operations,
     precision,
+    scoring,
     service,
 )
 
@@ -32,8 +34,10 @@ BENCHMARKS = {
         bootstrap,
         breakdown,
         service,
+        arrays,
         cpu,
         files,
+        scoring,
     )
 }
 
@@ -43,16 +47,18 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=BENCHMARKS)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
     parser.add_argument("--commit", help="of the code measured, where git cannot tell")
+    parser.add_argument("--data", type=Path, default=Path("data"), help="a folder of data sets")
     args = parser.parse_args()
     describe = ["git", "describe", "--always", "--dirty"]
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.names:
-        if name in ("cpu", "files"):
+        if name in ("cpu", "files", "scoring"):
             hardware = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
         else:
             hardware = find_card(None).name
-        record = {"hardware": hardware, "commit": commit, "results": BENCHMARKS[name]()}
+        results = BENCHMARKS[name](*[args.data] * (name == "arrays"))
+        record = {"hardware": hardware, "commit": commit, "results": results}
         text = json.dumps(record, indent=1)
         (args.out / f"{name}.json").write_text(text + "\n")
         print(text, flush=True)

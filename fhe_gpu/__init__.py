@@ -1,6 +1,7 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
-from . import distributed, ops
+from . import distributed, functions, ops, workloads
+from .arrays import EncryptedArray, array, plan
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
 from .errors import (
@@ -23,6 +24,7 @@ __all__ = [
     "Context",
     "DepthError",
     "DeviceError",
+    "EncryptedArray",
     "FHEError",
     "FormatError",
     "KeyMismatchError",
@@ -32,10 +34,14 @@ __all__ = [
     "Parameters",
     "Plaintext",
     "SecretKey",
+    "array",
     "distributed",
+    "functions",
     "jit",
     "load",
     "ops",
+    "plan",
     "polyval",
     "stack",
+    "workloads",
 ]

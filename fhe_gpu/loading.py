@@ -1,5 +1,6 @@
 """Reads what ``save`` wrote, trusting nothing in it."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arrays import EncryptedArray
+from .arrays.interval import Interval
+from .arrays.machine import machine_of
+from .arrays.packed import Packed
+from .arrays.placement import Placement
 from .checks import flag, integer
 from .ckks import Ciphertext, Context, SecretKey
 from .ckks.context import evaluator_of
@@ -19,6 +25,8 @@ from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
 from .params import Parameters, stored
+
+_MOST_AXES = 32
 
 
 class Contents(NamedTuple):
@@ -38,7 +46,7 @@ def load(
     allow_insecure: bool = False,
     **options: Any,
 ) -> Any:
-    """The context, secret key or ciphertext that was saved to a path or binary file object.
+    """The context, secret key, ciphertext or array in a path or binary file object.
 
     Args:
         context: the one that a ciphertext or secret key is to belong to. Without it, they join a
@@ -86,7 +94,7 @@ def load(
 
 
 def contents(reader: Reader) -> Contents:
-    kinds = {"context": _context, SECRET_KIND: _secret, "ciphertext": _ciphertext}
+    kinds = {"context": _context, SECRET_KIND: _secret, "ciphertext": _ciphertext, "array": _array}
     if reader.kind not in kinds:
         raise FormatError(
             f"the file holds a {reader.kind!r:.40}, which this fhe_gpu does not know. Upgrade it."
@@ -178,6 +186,37 @@ def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], 
         "shape": layout.shape,
         "values": "complex" if layout.is_complex else "real",
     }, read
+
+
+def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    (facts, read_vectors), described = _ciphertext(reader, params), reader.description
+    slots, most = described["length"], MOST_ITEMS * params.slots
+    placement = Placement.of(
+        tuple(_number("a length", n, 1, most) for n in described["shape"]),
+        (_number("a stride", stride, -most, most) for stride in described["strides"]),
+        _number("the offset", described["offset"], 0, most),
+        slots,
+    )
+    _number("the number of axes", len(placement.shape), 0, _MOST_AXES)
+    _number("the size", placement.size, 1, most)
+    low, high, stated = described["interval"]
+    interval = Interval(
+        -math.inf if low is None else float(low),
+        math.inf if high is None else float(high),
+        float(stated),
+    )
+    if slots & (slots - 1) or placement.start < 0 or placement.vectors != described["batch"]:
+        raise ValueError("the array's shape does not fit its ciphertexts")
+    if not (interval.low <= interval.high and 1 <= interval.stated < math.inf):
+        raise ValueError("the array's interval is malformed")
+    clean = flag("clean", described["clean"])
+
+    def read(evaluator: Evaluator) -> EncryptedArray:
+        return EncryptedArray(
+            Packed(machine_of(evaluator), read_vectors(evaluator), placement, clean, interval)
+        )
+
+    return facts | {"shape": placement.shape}, read
 
 
 def _number(name: str, value: object, least: int, most: int) -> int:

@@ -13,7 +13,7 @@ from support.files import edited, load, saved
 
 import fhe_gpu as fhe
 
-KINDS = ["context", "secret", "public", "seeded", "bootstrap"]
+KINDS = ["context", "secret", "public", "seeded", "bootstrap", "array"]
 
 
 @cache
@@ -21,7 +21,14 @@ def files():
     ctx = fhe.Context(insecure(1), "cpu")
     secret = ctx.keygen(rotations=[1])
     bare = fhe.Context(insecure(1, bootstrap=True), "cpu")
-    values = ctx, secret, ctx.encrypt(np.ones((2, 3))), secret.encrypt([1j]), bare
+    values = (
+        ctx,
+        secret,
+        ctx.encrypt(np.ones((2, 3))),
+        secret.encrypt([1j]),
+        bare,
+        fhe.array(ctx, np.ones((2, 3))).T,
+    )
     return dict(zip(KINDS, map(saved, values), strict=True))
 
 
@@ -136,7 +143,8 @@ def test_insecure_parameters_need_consent_whatever_the_file_claims(kind):
     for data in (files()[kind], edited(files()[kind], parameters(security=128))):
         with pytest.raises(fhe.FormatError, match="allow_insecure=True"):
             load(data, allow_insecure=False)
-        assert load(data, device="cpu")._evaluator.params.security is None
+        loaded = load(data, device="cpu")
+        assert getattr(loaded, "_ciphertext", loaded)._evaluator.params.security is None
 
 
 @pytest.mark.parametrize(

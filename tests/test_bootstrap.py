@@ -208,7 +208,7 @@ def test_refusals(device, ctx):
     parameters = partial(fhe.Parameters, bootstrap=True)
     own, _, boot = setting(device, slots=4)
     keyless = fhe.Context(own.params, device)
-    keyless.keygen()
+    keyless.keygen(rotations=[1])
     x = own.encrypt([1])
     for call, error, message in [
         (lambda: parameters(0), fhe.ParameterError, "depth of 1"),

@@ -86,7 +86,7 @@ def test_a_plaintext_does_not_follow_its_array(ctx, secret):
         ([], ValueError, "empty"),
         (np.ones((0, 4)), ValueError, "empty"),
         (1.5, ValueError, "list"),
-        (np.ones((2, 2, 2)), ValueError, "Reshape"),
+        (np.ones((2, 2, 2)), ValueError, "fhe.array"),
         (np.ones(2049), ValueError, "2049 values do not fit the 2048 slots"),
     ],
 )

@@ -43,6 +43,10 @@ class Split(NamedTuple):
         # Every pass repeats the baby steps' key products, and reads no more than they do.
         return babies * (passes if hoisted else _GIANT_COST + passes / 4) + giants * _GIANT_COST
 
+    def steps(self, hoisted: bool) -> set[int]:
+        """Those that should have keys."""
+        return {*(self.babies if hoisted else self.baby_gaps()), *self.giant_gaps()} - {0}
+
     def baby_gaps(self) -> list[int]:
         return [b - a for a, b in itertools.pairwise([0, *self.babies])]
 
@@ -75,8 +79,7 @@ class MatrixProduct:
     ) -> None:
         self._evaluator, self._slots, self._scale = evaluator, slots, scale
         self._matrix = shortest_period(matrix)
-        self._split = split = Split.cheapest(matrix, hoisted=not few_keys)
-        self.steps = {*(split.baby_gaps() if few_keys else split.babies), *split.giant_gaps()} - {0}
+        self.split = split = Split.cheapest(matrix, hoisted=not few_keys)
         self._order = [(g, b) for g in split.giants for b in split.babies if g + b in matrix]
         index = {pair: i for i, pair in enumerate(self._order)}
         self._picks = [[index.get((g, b), -1) for b in split.babies] for g in split.giants]
@@ -108,12 +111,12 @@ class MatrixProduct:
         def to(steps: Iterable[int]) -> list[list[SwitchKey]]:
             return [self._evaluator.keys.route(step, self._slots, level) for step in steps]
 
-        babies = to(self._split.babies)
+        babies = to(self.split.babies)
         hoisted = all(len(route) <= 1 for route in babies)
         return _Routes(
             hoisted,
-            babies if hoisted else to(self._split.baby_gaps()),
-            to(self._split.giant_gaps()),
+            babies if hoisted else to(self.split.baby_gaps()),
+            to(self.split.giant_gaps()),
         )
 
     def __call__(self, level: int, x: Array) -> Array:

@@ -88,7 +88,7 @@ class LinearTransform:
     def rotation_steps(self) -> dict[int, int]:
         """The keys that it needs: each step, with its level."""
         folds = dict.fromkeys(self._folds, self._level - 1)
-        return folds | dict.fromkeys(self._product.steps, self._level)
+        return folds | dict.fromkeys(self._product.split.steps(hoisted=True), self._level)
 
     def __call__(self, x: Ciphertext) -> Ciphertext:
         """

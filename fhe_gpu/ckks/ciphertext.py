@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..backend.graph import refuse_inside_jit
 from ..checks import integer
 from ..files import File
 from ..rns import SwitchKey
+from .container import Container
 from .encrypted import Encrypted
 from .layout import Layout
 from .plaintext import Plaintext, as_plaintext
@@ -154,6 +156,9 @@ class Ciphertext(Encrypted):
 
         A path keeps its old contents until the new ones are whole.
         """
+        self._save(file, "ciphertext", {})
+
+    def _save(self, file: File, kind: str, more: dict[str, Any]) -> None:
         refuse_inside_jit("save")
         evaluator, (batch, length, is_complex) = self._evaluator, self._layout
         limbs, items, _, n = self._words.shape
@@ -170,7 +175,7 @@ class Ciphertext(Encrypted):
             "seeded": seeded,
         }
         with saving(
-            file, "ciphertext", evaluator, pair_tensors("words", limbs, items, n, seeded), details
+            file, kind, evaluator, pair_tensors("words", limbs, items, n, seeded), details | more
         ) as writer:
             write_pairs(
                 writer,
@@ -201,6 +206,8 @@ class Ciphertext(Encrypted):
             words = ring.backend.words(len(primes), picked.size, 2)
             if isinstance(index, slice):
                 ring.copy(primes, self._words[:, index], words)
+            elif batch == 1:
+                ring.copy(primes, self._words, words)
             else:
                 for i, item in enumerate(picked.ravel().tolist()):
                     ring.copy(primes, self._words[:, item : item + 1], words[:, i : i + 1])
@@ -223,6 +230,10 @@ class Ciphertext(Encrypted):
     def _operand(self, other: object) -> Ciphertext | Plaintext | Scalar:
         if isinstance(other, Ciphertext):
             return other._in(self._evaluator)
+        if isinstance(other, Container):
+            raise TypeError(
+                "a Ciphertext cannot be combined with an array. Make both with fhe.array."
+            )
         if isinstance(other, Encrypted):
             raise TypeError("finish the product with fhe.ops.rescale before using it as an operand")
         scalar = as_scalar(other)
@@ -294,12 +305,22 @@ def stack(vectors: Iterable[Ciphertext]) -> Ciphertext:
         raise ValueError("there is nothing to stack. Pass at least one ciphertext.")
     if any(row._layout.batch is not None for row in rows):
         raise ValueError("only single vectors stack. To join batches, use fhe.stack([*x, *y]).")
-    first, level = rows[0], min(row._level for row in rows)
-    is_complex = any([first._layout.merged(row._layout).is_complex for row in rows])  # noqa: C419
-    evaluator = first._evaluator
+    return joined(rows)
+
+
+def joined(batches: Sequence[Ciphertext]) -> Ciphertext:
+    """One batch of all their vectors."""
+    first, level = batches[0], min(x._level for x in batches)
+    if len(batches) == 1 and first._layout.batch:
+        return first
+    layout = functools.reduce(Layout.merged, (x._layout._replace(batch=None) for x in batches))
+    evaluator, ends = (
+        first._evaluator,
+        np.cumsum([0, *(x._words.shape[1] for x in batches)]).tolist(),
+    )
     primes = evaluator.params.levels[level]
     with evaluator.backend:
-        words = evaluator.backend.words(len(primes), len(rows), 2)
-        for i, row in enumerate(rows):
-            evaluator.ring.copy(primes, row._in(evaluator)._at(level), words[:, i : i + 1])
-    return Ciphertext(evaluator, words, level, Layout(len(rows), first._layout.length, is_complex))
+        words = evaluator.backend.words(len(primes), ends[-1], 2)
+        for x, start, end in zip(batches, ends, ends[1:], strict=False):
+            evaluator.ring.copy(primes, x._in(evaluator)._at(level), words[:, start:end])
+    return Ciphertext(evaluator, words, level, layout._replace(batch=ends[-1]))

@@ -110,13 +110,14 @@ class Context:
 
         Those are the keys to encrypt, multiply and conjugate, and to rotate by ``rotations`` and
         by the circuits' ``rotation_steps``. Given neither, it makes the keys for plus and minus
-        every power of two, from which any step is composed.
+        every power of two, from which any step and any circuit is composed.
 
         Raises:
             FHEError: the context already has keys.
         """
         if rotations is None and not circuits:
-            rotations = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
+            powers = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
+            rotations = dict.fromkeys(powers, len(self.params.levels) - 1)
         steps = self._steps(circuits, () if rotations is None else rotations)
         evaluator = self._evaluator
         with evaluator.changing_keys, unrecorded():

@@ -11,6 +11,7 @@ import numpy as np
 from ..backend import Array
 from ..backend.graph import Graph, Recording, inside_jit
 from ..errors import KeyMismatchError
+from .container import Container
 from .encrypted import Encrypted
 from .evaluator import Evaluator
 from .layout import Layout
@@ -145,6 +146,8 @@ def _common_evaluator(ciphertexts: list[Encrypted]) -> Evaluator | None:
 def _signature(x: Any) -> object:
     if isinstance(x, Encrypted):
         return _Form.of(x)
+    if isinstance(x, Container):
+        return x._facts(), _Form.of(x._ciphertext)
     if _is_container(x):
         return type(x), *map(_signature, x.items() if type(x) is dict else x)
     if type(x) is np.ndarray and not x.dtype.hasobject:
@@ -168,12 +171,14 @@ def _leaves(x: Any) -> Iterator[Any]:
         for entry in x.values() if type(x) is dict else x:
             yield from _leaves(entry)
     else:
-        yield x
+        yield x._ciphertext if isinstance(x, Container) else x
 
 
 def _replace(kind: type, function: Callable[[Any], Any], x: Any) -> Any:
     if isinstance(x, kind):
         return function(x)
+    if isinstance(x, Container):
+        return x._holding(_replace(kind, function, x._ciphertext))
     if type(x) is dict:
         return {key: _replace(kind, function, entry) for key, entry in x.items()}
     if _is_container(x):

@@ -15,6 +15,7 @@ from ..files.paths import SECRET_KIND
 from ..params import Parameters, Primes
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
+from .container import Container
 from .evaluator import Evaluator
 from .keygen import mask
 from .pickling import reduced
@@ -54,7 +55,7 @@ class SecretKey:
         return Ciphertext(evaluator, words, level, plaintext._layout, seed)
 
     def decrypt(
-        self, x: Ciphertext, *, like: str = "numpy", flood_bits: int | None = None
+        self, x: Ciphertext | Container, *, like: str = "numpy", flood_bits: int | None = None
     ) -> Array:
         """The values, with ``x.shape`` and ``x.dtype``.
 
@@ -67,7 +68,8 @@ class SecretKey:
             KeyMismatchError: ``x`` was encrypted for another key.
             FHEError: a value is beyond ``params.max_value(x.level)``. Not every overflow shows.
         """
-        require_ciphertext("x", x)
+        container = x if isinstance(x, Container) else None
+        x = require_ciphertext("x", x if container is None else container._ciphertext)
         refuse_inside_jit("decrypt")
         one_of("like", like, ("numpy", "cupy", "torch"))
         import_optional(like)
@@ -102,7 +104,12 @@ class SecretKey:
                     f"{params.max_value(level):.6g}. Scale the data down, or leave a level unused."
                 )
             result = backend.xp.ascontiguousarray(values if x._layout.is_complex else values.real)
-            return backend.export(result.reshape(x.shape), like)
+            result = (
+                result.reshape(x.shape)
+                if container is None
+                else container._arranged(result, backend.xp)
+            )
+            return backend.export(result, like)
 
     def save(self, file: File, *, overwrite: bool = False) -> None:
         """Write it, not encrypted, to a path that only its owner can read, or to a file object.

@@ -12,7 +12,7 @@ from ..params.parameters import LARGEST_VALUE
 
 Scalar = int | float | complex
 
-_ACCEPTED = "numbers in a list or array of shape (n,) or (batch, n)"
+_ACCEPTED = "numbers in a list or array"
 
 
 class Peak(NamedTuple):
@@ -54,14 +54,16 @@ def as_scalar(value: Any) -> Scalar | None:
     return number  # type: ignore[no-any-return]
 
 
-def as_array(backend: Backend, values: object) -> tuple[Array, Peak]:
-    """Finite float64 or complex128 values of one or two dimensions, wherever they were."""
+def as_array(backend: Backend, values: object, any_shape: bool = False) -> tuple[Array, Peak]:
+    """Finite float64 or complex128 values wherever they were; by default, of one or two axes."""
     array: Array = backend.adopt(values)
     if isinstance(array, np.ndarray) or not isinstance(array, backend.xp.ndarray):
         array = _host_array(array)
-    if array.ndim not in (1, 2):
-        cure = "Wrap a single number in a list." if array.ndim == 0 else "Reshape them."
-        raise ValueError(f"values must be {_ACCEPTED}, not of shape {array.shape}. {cure}")
+    if array.ndim not in (1, 2) and not any_shape:
+        cure = "Wrap a single number in a list." if array.ndim == 0 else "Use fhe.array."
+        raise ValueError(
+            f"values must have the shape (n,) or (batch, n), not {array.shape}. {cure}"
+        )
     if array.size == 0:
         raise ValueError(f"values of shape {array.shape} are empty. Pass at least one number.")
     with np.errstate(over="ignore"):

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from ...backend import Array
-from ..diagonals import Diagonals, product, summed
+from ..diagonals import Diagonals, adjoint, product, summed
 
 
 def stages(slots: int, count: int) -> list[Diagonals]:
@@ -24,6 +24,11 @@ def stages(slots: int, count: int) -> list[Diagonals]:
         reduce(lambda done, width: product(_layer(int(width), slots), done, slots), group, identity)
         for group in groups
     ]
+
+
+def inverse_stages(slots: int, count: int) -> list[Diagonals]:
+    """Their product is n times the inverse."""
+    return [adjoint(matrix, slots) for matrix in reversed(stages(slots, count))]
 
 
 def slot_roots(slots: int, count: int) -> Array:

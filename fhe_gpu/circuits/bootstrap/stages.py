@@ -6,11 +6,12 @@ import numpy as np
 
 from ...backend import Array
 from ...ckks.evaluator import Evaluator
+from ...params import Parameters
 from ...params.bootstrapping import EVAL_MOD_LEVELS, TO_COEFFICIENTS_LEVELS, TO_SLOTS_LEVELS
 from ...rns import SwitchKey
 from ...rns.raising import BaseSwitch
 from .. import diagonals
-from ..giant_steps import MatrixProduct
+from ..giant_steps import MatrixProduct, Split
 from ..series import Scaled
 from . import dft
 from .eval_mod import RADIUS, SHIFT, eval_mod
@@ -40,7 +41,7 @@ class Stages:
         self._raised, self._reduced = len(params.levels) - 1, params._top + EVAL_MOD_LEVELS
         self._to_sparse = BaseSwitch(evaluator.ring, params, 0)
         self._raise = BaseSwitch(evaluator.ring, params, self._raised)
-        self._traces = [1 << bits for bits in range(slots.bit_length() - 1, params.log_n - 1)]
+        self._traces = _trace_steps(params, slots)
         self._to_slots = self._plan_to_slots()
 
         headroom = math.prod(params.levels[0]) / params._scales[0]
@@ -77,7 +78,7 @@ class Stages:
         The plaintexts' scales take up what the rescales leave, more where rounding costs more.
         """
         params, slots = self._evaluator.params, self._slots
-        matrices = [diagonals.adjoint(m, slots) for m in dft.stages(slots, TO_SLOTS_LEVELS)[::-1]]
+        matrices = dft.inverse_stages(slots, TO_SLOTS_LEVELS)
         divisor = math.prod(params.levels[self._raised]) / math.prod(params.levels[self._reduced])
         total = (
             divisor
@@ -102,9 +103,7 @@ class Stages:
         return {0: gain / spreader.slots}
 
     def rotation_steps(self) -> dict[int, int]:
-        needs = [(level, step) for level, product in self._products() for step in product.steps]
-        needs += [(self._raised, step) for step in self._traces]
-        return {step: level for level, step in sorted(needs)}
+        return bootstrap_steps(self._evaluator.params, self._slots, self._slim, self._few_keys)
 
     def require_keys(self) -> None:
         self._trace_routes()
@@ -139,6 +138,28 @@ class Stages:
         """Summing these rotations clears the coefficients that a sparse message does not use."""
         keys, slots = self._evaluator.keys, self._evaluator.params.slots
         return [keys.route(step, slots, self._raised) for step in self._traces]
+
+
+def bootstrap_steps(
+    params: Parameters, slots: int, slim: bool = False, few_keys: bool = False
+) -> dict[int, int]:
+    """Each rotation step, with the highest level at which it is taken."""
+    raised, lower = len(params.levels) - 1, TO_COEFFICIENTS_LEVELS if slim else params._top
+    needs = [(raised, step) for step in _trace_steps(params, slots)]
+    for first, matrices in [
+        (raised, dft.inverse_stages(slots, TO_SLOTS_LEVELS)),
+        (lower, dft.stages(slots, TO_COEFFICIENTS_LEVELS)),
+    ]:
+        for i, matrix in enumerate(matrices):
+            needs += [
+                (first - i, step)
+                for step in Split.cheapest(matrix, not few_keys).steps(not few_keys)
+            ]
+    return {step: level for level, step in sorted(needs)}
+
+
+def _trace_steps(params: Parameters, slots: int) -> list[int]:
+    return [1 << bits for bits in range(slots.bit_length() - 1, params.log_n - 1)]
 
 
 def _apply(products: dict[int, MatrixProduct], x: Array) -> Array:

@@ -1,0 +1,77 @@
+"""Polynomials for functions: Chebyshev fits, and compositions that approach the sign."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, chebyshev
+
+from ..backend import Array
+
+MOST_DEGREE = 1023
+
+_MARGIN = 2**-10  # noise may take an input this far beyond 1
+_SIGN_DEGREES = (3, 7, 15)
+_MOST_GAP_BITS, _MOST_ERROR_BITS = 18, 28
+
+
+def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) -> Chebyshev:
+    """Of about the least degree whose error is 2^-bits of the function's largest magnitude."""
+    count = 4 * (MOST_DEGREE + 1)
+    x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * np.arange(count + 1) / count)
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(np.asarray(function(x.clip(low, high)), float), x.shape)
+    if not np.isfinite(values).all():
+        bad = x[~np.isfinite(values)][0]
+        raise ValueError(
+            f"the function is not finite at {bad:.6g}. State an interval that avoids it."
+        )
+    c = np.fft.rfft(np.r_[values, values[-2:0:-1]]).real / count
+    c[0] /= 2
+    tails = np.cumsum(abs(c[::-1]))[::-1]
+    degree = max(int(np.count_nonzero(tails > 2.0**-bits * abs(values).max())) - 1, 0)
+    if degree > MOST_DEGREE:
+        raise ValueError(
+            f"{bits} bits on [{low:.6g}, {high:.6g}] would take a degree above {MOST_DEGREE}. "
+            "State a narrower interval, or ask for fewer bits."
+        )
+    return Chebyshev(c[: degree + 1], domain=[low, high])
+
+
+@cache
+def sign_polynomials(gap_bits: float, error_bits: float) -> tuple[Chebyshev, ...]:
+    """In turn they take [2^-gap_bits, 1] to within 2^-error_bits of 1, and are odd.
+
+    Each is the minimax one on the range that the one before leaves. All stay within [-1, 1].
+    """
+    if gap_bits >= _MOST_GAP_BITS + 1:
+        raise ValueError(
+            f"bits can be {_MOST_GAP_BITS} at most here; finer gaps are lost in the noise"
+        )
+    polynomials: list[Chebyshev] = []
+    low, error_bits = 2.0**-gap_bits, min(error_bits, _MOST_ERROR_BITS)
+    while True:
+        for degree in _SIGN_DEGREES:
+            poly, error = _closest_to_one(min(low, 0.9) * (1 - _MARGIN), degree)
+            if error <= 2.0**-error_bits:
+                return (*polynomials, poly)
+        polynomials.append(poly / (1 + error))
+        low = (1 - error) / (1 + error)
+
+
+def _closest_to_one(low: float, degree: int) -> tuple[Chebyshev, float]:
+    """Remez's exchange on a grid over [low, 1 + margin], for an odd polynomial."""
+    terms, steps = (degree + 1) // 2, 1000
+    shares = (1 - np.cos(np.linspace(0, np.pi, terms * steps + 1))) / 2
+    x = np.sqrt(low**2 + ((1 + _MARGIN) ** 2 - low**2) * shares)
+    basis, reference = chebyshev.chebvander(x, degree)[:, 1::2], np.arange(terms + 1) * steps
+    c = np.zeros(degree + 1)
+    for _ in range(20):
+        system = np.c_[basis[reference], (-1.0) ** np.arange(terms + 1)]
+        c[1::2] = np.linalg.solve(system, np.ones(terms + 1))[:-1]
+        errors = basis @ c[1::2] - 1
+        runs = np.split(np.arange(len(x)), np.flatnonzero(np.diff(errors > 0)) + 1)
+        if len(runs) != terms + 1:
+            break
+        reference = np.array([run[abs(errors[run]).argmax()] for run in runs])
+    return Chebyshev(c), float(abs(errors).max())

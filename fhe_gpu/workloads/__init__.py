@@ -1,0 +1,5 @@
+"""Whole applications."""
+
+from .logistic import LogisticRegression
+
+__all__ = ["LogisticRegression"]
