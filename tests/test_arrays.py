@@ -69,6 +69,11 @@ def test_numpy_programs_run_unchanged(ctx, secret, program):
     assert precision_bits(secret.decrypt(x), A) > 28
 
 
+def test_a_copy_drops_what_a_view_hides(ctx, secret):
+    view = fhe.array(ctx, [1, 2, 3, 4])[1:3]
+    assert precision_bits(secret.decrypt(view.copy()._ciphertext), np.array([[0, 2, 3, 0]])) > 28
+
+
 def test_views_cost_no_level(ctx):
     x = fhe.array(ctx, np.ones((6, 500)))
     assert x.T[::-3, 1:5].swapaxes(0, 1)[None, 2].level == x.reshape(2, 3, -1).level == x.level

@@ -154,6 +154,10 @@ class EncryptedArray(Container):
             raise ValueError(f"ddof must be less than the {count} values of each variance")
         return _reduced(algebra.variance(self._packed, axes, count, ddof), axes, keepdims)
 
+    def copy(self) -> EncryptedArray:
+        """The same values, with zero in all other slots. For a view or a sum it costs a level."""
+        return EncryptedArray(self._packed.cleaned())
+
     def conj(self) -> EncryptedArray:
         return EncryptedArray(replace(self._packed, data=self._packed.data.conj()))
 
@@ -188,7 +192,7 @@ class EncryptedArray(Container):
         return (self[i] for i in range(len(self)))
 
     def save(self, file: File) -> None:
-        """Like ``Ciphertext.save``. A view is saved with all the slots of its ciphertexts."""
+        """Like ``Ciphertext.save``. A view is saved with the elements that it hides; see ``copy``."""
         x = self._packed
         ends = [end if math.isfinite(end) else None for end in x.interval]
         details = dict(zip(("shape", "strides", "offset"), x.placement, strict=False))
