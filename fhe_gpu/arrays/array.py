@@ -192,7 +192,7 @@ class EncryptedArray(Container):
         return (self[i] for i in range(len(self)))
 
     def save(self, file: File) -> None:
-        """Like ``Ciphertext.save``. A view is saved with the elements that it hides; see ``copy``."""
+        """Like ``Ciphertext.save``. A view keeps the elements that it hides; see ``copy``."""
         x = self._packed
         ends = [end if math.isfinite(end) else None for end in x.interval]
         details = dict(zip(("shape", "strides", "offset"), x.placement, strict=False))
