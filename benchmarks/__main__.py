@@ -17,6 +17,7 @@ from . import (
     files,
     kernels,
     klss,
+    networks,
     operations,
     precision,
     scoring,
@@ -35,6 +36,7 @@ BENCHMARKS = {
         breakdown,
         service,
         arrays,
+        networks,
         cpu,
         files,
         scoring,
@@ -57,7 +59,7 @@ def main() -> None:
             hardware = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
         else:
             hardware = find_card(None).name
-        results = BENCHMARKS[name](*[args.data] * (name == "arrays"))
+        results = BENCHMARKS[name](*[args.data] * (name in ("arrays", "networks")))
         record = {"hardware": hardware, "commit": commit, "results": results}
         text = json.dumps(record, indent=1)
         (args.out / f"{name}.json").write_text(text + "\n")

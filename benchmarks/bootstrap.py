@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from .operands import SETS, precision_bits, require_precision
 def measure() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, CUPY_CACHE_DIR=cache):
         results = {
-            f"a new process, CuPy's kernel cache {state}": _in_new_process()
+            f"a new process, CuPy's kernel cache {state}": peak_in_new_process(_start_up)
             for state in ("empty", "filled")
         }
     results["default"] = _default()
@@ -105,11 +106,11 @@ def _default() -> dict[str, Any]:
     return results
 
 
-def _in_new_process() -> dict[str, float]:
+def peak_in_new_process(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """The peak is polled, and counts all that the process takes, CUDA's own memory included."""
     before = peak = _used_bytes()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        future = pool.submit(_start_up)
+        future = pool.submit(work)
         while wait([future], timeout=0.005).not_done:
             peak = max(peak, _used_bytes())
     return future.result() | {"peak GPU memory, GiB": round((peak - before) / 2**30, 2)}

@@ -1,6 +1,6 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
-from . import distributed, functions, ops, workloads
+from . import distributed, functions, nn, ops, workloads
 from .arrays import EncryptedArray, array, plan
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
@@ -39,6 +39,7 @@ __all__ = [
     "functions",
     "jit",
     "load",
+    "nn",
     "ops",
     "plan",
     "polyval",

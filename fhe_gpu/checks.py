@@ -13,6 +13,12 @@ def integer(name: str, value: object) -> int:
     return int(value)
 
 
+def between(name: str, value: object, least: int, most: int) -> int:
+    if not least <= (number := integer(name, value)) <= most:
+        raise ValueError(f"{name} is {number}, but the limits are {least} and {most}")
+    return number
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r:.40}")

@@ -13,20 +13,25 @@ from .arrays.interval import Interval
 from .arrays.machine import machine_of
 from .arrays.packed import Packed
 from .arrays.placement import Placement
-from .checks import flag, integer
+from .checks import between, flag
 from .ckks import Ciphertext, Context, SecretKey
 from .ckks.context import evaluator_of
 from .ckks.evaluator import Evaluator, Options, live_evaluators
 from .ckks.keys import KeySet, required_levels, restore_key
 from .ckks.layout import Layout
 from .ckks.stored import MOST_ITEMS, MOST_KEYS, key_tensors, pair_tensors, read_words
-from .errors import FormatError, KeyMismatchError, ParameterError
+from .errors import DepthError, FormatError, KeyMismatchError, ParameterError
 from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
+from .nn.interface import INTERFACE_KIND
+from .nn.network import Network
+from .nn.program import Program
+from .nn.stored import NETWORK_KIND, check_program, read_steps, shapes_and_pack, stored_interface
 from .params import Parameters, stored
 
 _MOST_AXES = 32
+_KEYLESS = INTERFACE_KIND, NETWORK_KIND
 
 
 class Contents(NamedTuple):
@@ -35,7 +40,7 @@ class Contents(NamedTuple):
     params: Parameters
     identity: str | None
     facts: dict[str, object]  # for people to read
-    read: Callable[[Evaluator], Any]
+    read: Callable[..., Any]  # takes an evaluator, unless the kind has no keys
 
 
 def load(
@@ -46,7 +51,7 @@ def load(
     allow_insecure: bool = False,
     **options: Any,
 ) -> Any:
-    """The context, secret key, ciphertext or array in a path or binary file object.
+    """The context, secret key, ciphertext, array or network in a path or binary file object.
 
     Args:
         context: the one that a ciphertext or secret key is to belong to. Without it, they join a
@@ -68,8 +73,8 @@ def load(
         reader = Reader(opened)
         params, identity, _, read = contents(reader)
         is_context = reader.kind == "context"
-        if given and is_context:
-            raise ValueError("the file holds a context of its own. Leave out context.")
+        if given and (is_context or reader.kind in _KEYLESS):
+            raise ValueError(f"a {reader.kind} does not belong to a context. Leave out context.")
         if options and not is_context:
             raise TypeError(f"only a context takes {', '.join(options)}; this is a {reader.kind}")
         if given and not given.has_key_set(params, identity):
@@ -81,6 +86,10 @@ def load(
                 "the file's parameters are not rated for 128-bit security. If you know and accept "
                 "that, pass allow_insecure=True."
             )
+        if reader.kind in _KEYLESS:
+            loaded = read()
+            reader.finish()
+            return loaded
         if is_context:
             evaluator = evaluator_of(Context(params, device, **options))
         else:
@@ -94,7 +103,14 @@ def load(
 
 
 def contents(reader: Reader) -> Contents:
-    kinds = {"context": _context, SECRET_KIND: _secret, "ciphertext": _ciphertext, "array": _array}
+    kinds = {
+        "context": _context,
+        SECRET_KIND: _secret,
+        "ciphertext": _ciphertext,
+        "array": _array,
+        INTERFACE_KIND: _interface,
+        NETWORK_KIND: _network,
+    }
     if reader.kind not in kinds:
         raise FormatError(
             f"the file holds a {reader.kind!r:.40}, which this fhe_gpu does not know. Upgrade it."
@@ -104,7 +120,7 @@ def contents(reader: Reader) -> Contents:
             stored.rebuild(reader.description["parameters"]),
             reader.description["key_set"],
         )
-        is_bare = identity is None and reader.kind == "context"
+        is_bare = identity is None and reader.kind in ("context", *_KEYLESS)
         if not is_bare and not re.fullmatch("[0-9a-f]{32}", identity):
             raise ValueError("the key set's identity is malformed")
         return Contents(params, identity, *kinds[reader.kind](reader, params))
@@ -126,7 +142,7 @@ def _context(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any
         if not step or int(step[1]) >= params.slots:
             raise ValueError(f"{name!r:.40} is not a key")
     for level in levels.values():
-        _number("a key's level", level, 0, len(params.levels) - 1)
+        between("a key's level", level, 0, len(params.levels) - 1)
     reader.expect(key_tensors(params, levels))
 
     def read(evaluator: Evaluator) -> Context:
@@ -157,14 +173,14 @@ def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]
 def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     described = reader.description
     level, seeded = (
-        _number("the level", described["level"], 0, params._top),
+        between("the level", described["level"], 0, params._top),
         flag("seeded", described["seeded"]),
     )
     layout = Layout(
         None
         if described["batch"] is None
-        else _number("the batch", described["batch"], 1, MOST_ITEMS),
-        _number("the length", described["length"], 1, params.slots),
+        else between("the batch", described["batch"], 1, MOST_ITEMS),
+        between("the length", described["length"], 1, params.slots),
         flag("complex", described["complex"]),
     )
     primes, items = params.levels[level], layout.batch or 1
@@ -192,13 +208,13 @@ def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     (facts, read_vectors), described = _ciphertext(reader, params), reader.description
     slots, most = described["length"], MOST_ITEMS * params.slots
     placement = Placement.of(
-        tuple(_number("a length", n, 1, most) for n in described["shape"]),
-        (_number("a stride", stride, -most, most) for stride in described["strides"]),
-        _number("the offset", described["offset"], 0, most),
+        tuple(between("a length", n, 1, most) for n in described["shape"]),
+        (between("a stride", stride, -most, most) for stride in described["strides"]),
+        between("the offset", described["offset"], 0, most),
         slots,
     )
-    _number("the number of axes", len(placement.shape), 0, _MOST_AXES)
-    _number("the size", placement.size, 1, most)
+    between("the number of axes", len(placement.shape), 0, _MOST_AXES)
+    between("the size", placement.size, 1, most)
     low, high, stated = described["interval"]
     interval = Interval(
         -math.inf if low is None else float(low),
@@ -219,7 +235,20 @@ def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     return facts | {"shape": placement.shape}, read
 
 
-def _number(name: str, value: object, least: int, most: int) -> int:
-    if not least <= (number := integer(name, value)) <= most:
-        raise ValueError(f"{name} is {number}, but the limits are {least} and {most}")
-    return number
+def _interface(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    interface = stored_interface(reader, params)
+    return interface._details(), lambda: interface
+
+
+def _network(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    input_shape, output_shape, pack = shapes_and_pack(reader.description, params)
+    check_program(reader, input_shape, output_shape)
+
+    def read() -> Network:
+        program = Program(read_steps(reader), input_shape, output_shape)
+        try:
+            return Network(program, params, pack)
+        except (DepthError, ValueError) as error:
+            raise damaged(str(error).partition(". ")[0]) from None
+
+    return {"input_shape": input_shape, "output_shape": output_shape, "pack": pack}, read

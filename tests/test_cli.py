@@ -20,14 +20,17 @@ def _empty_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
-def test_the_demo_matches_the_clear_model(device, capsys):
-    assert main(["demo", "--device", device]) == 0
+@pytest.mark.parametrize(("options", "error"), [([], 2e-6), (["--network"], 0.1)])
+def test_the_demo_matches_the_clear_model(device, options, error, capsys):
+    if options:
+        pytest.importorskip("torch")
+    assert main(["demo", "--device", device, *options]) == 0
     report = dict(re.findall(r"(.*?): +(.*)", capsys.readouterr().out))
     assert report["Device"].startswith(device)
     assert "security=128" in report["Parameters"]
     assert report["Accuracy, encrypted"] == report["Accuracy, clear"]
     assert float(report["Accuracy, clear"].rstrip("%")) > 95
-    assert float(report["Largest error"]) < 2e-6
+    assert float(report["Largest error"]) < error
 
 
 def test_info_says_what_works(device, capsys):

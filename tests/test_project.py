@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -23,6 +24,7 @@ LAYERS = [
     "arrays",
     "functions",
     "workloads",
+    "nn",
     "ops",
     "loading",
     "distributed",
@@ -66,6 +68,8 @@ def test_links_and_examples_in_the_docs(path, monkeypatch, tmp_path):
     text = path.read_text()
     for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
         assert (path.parent / target).exists()
+    if "import torch" in text:
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
@@ -73,5 +77,9 @@ def test_links_and_examples_in_the_docs(path, monkeypatch, tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebooks_run_and_their_assertions_hold(path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=ROOT)
+    if "import torch" in path.read_text():
+        pytest.importorskip("torch")
+    if "FHE_GPU_DATA" in path.read_text() and "FHE_GPU_DATA" not in os.environ:
+        pytest.skip("needs a GPU, and the benchmarks' data in the folder that FHE_GPU_DATA names")
+    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
     assert any(cell.get("outputs") for cell in notebook.cells)

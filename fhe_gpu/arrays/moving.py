@@ -51,7 +51,9 @@ def gather(
     """Any linear map, in one level: each target is the sum of its sources times their weights."""
     slots, widest = x.shape[1], max(x.shape[1], result.slots)
     sums: dict[int, Vectors] = {}
-    for source, target, matrix in _blocks(sources, targets, weights, slots, result.slots):
+    for source, target, matrix in blocks(
+        sources, targets, weights, slots, result.slots, _DIAGONALS_AT_ONCE
+    ):
         term = machine.linear(matrix, machine.with_slots(x[source : source + 1], widest))
         sums[target] = sums[target] + term if target in sums else term
     zero = next(iter(sums.values())) * 0 if len(sums) < result.vectors else None
@@ -59,26 +61,41 @@ def gather(
     return machine.with_slots(window_sum(total, widest // result.slots, result.slots), result.slots)
 
 
-def _blocks(
-    sources: Array, targets: Array, weights: Array, slots: int, result_slots: int
+def blocks(
+    sources: Array,
+    targets: Array,
+    weights: Array,
+    slots: int,
+    result_slots: int,
+    most: int = 1 << 30,
 ) -> Iterator[tuple[int, int, Diagonals]]:
-    """For each pair of vectors. A wide matrix leaves partial sums, as in ``LinearTransform``."""
+    """Up to ``most`` diagonals at a time, from one source vector to one target vector.
+
+    A wide matrix leaves partial sums, as in ``LinearTransform``.
+    """
     sources, targets, weights = (a.ravel() for a in np.broadcast_arrays(sources, targets, weights))
     (source, column), (target, row) = np.divmod(sources, slots), np.divmod(targets, result_slots)
-    offset = (column - row) % min(slots, result_slots)
+    offset, widest = (column - row) % min(slots, result_slots), max(slots, result_slots)
     place = row if result_slots >= slots else (column - offset) % slots
     block = target * (source.max() + 1) + source
-    order = np.lexsort((offset, block))
+    order = np.argsort(block, kind="stable")
     for entries in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
-        diagonals = np.split(entries, np.flatnonzero(np.diff(offset[entries])) + 1)
-        for first in range(0, len(diagonals), _DIAGONALS_AT_ONCE):
-            matrix = {}
-            for these in diagonals[first : first + _DIAGONALS_AT_ONCE]:
-                matrix[int(offset[these[0]])] = values = np.zeros(
-                    max(slots, result_slots), np.result_type(weights, float)
-                )
-                np.add.at(values, place[these], weights[these])
-            yield int(source[entries[0]]), int(target[entries[0]]), matrix
+        present = np.bincount(offset[entries]) > 0
+        offsets, rank = np.flatnonzero(present), (np.cumsum(present) - 1)[offset[entries]]
+        for first in range(0, len(offsets), most):
+            chosen, now = (
+                offsets[first : first + most].tolist(),
+                (first <= rank) & (rank < first + most),
+            )
+            values = np.zeros(len(chosen) * widest, np.result_type(weights, np.float32))
+            np.add.at(
+                values, (rank[now] - first) * widest + place[entries[now]], weights[entries[now]]
+            )
+            yield (
+                int(source[entries[0]]),
+                int(target[entries[0]]),
+                dict(zip(chosen, values.reshape(-1, widest), strict=True)),
+            )
 
 
 def mapped(

@@ -137,7 +137,9 @@ def import_optional(name: str) -> Any:
     try:
         return __import__(name)
     except ImportError as error:
-        extra = {"cupy": "cuda", "sklearn": "demo", "distributed": "dask"}.get(name, name)
+        extra = {"cupy": "cuda", "sklearn": "demo", "distributed": "dask", "scipy": "torch"}.get(
+            name, name
+        )
         raise DeviceError(
             f"{name} cannot be imported ({error}). Install fhe_gpu with its [{extra}] extra."
         ) from error

@@ -175,7 +175,12 @@ class Ciphertext(Encrypted):
             "seeded": seeded,
         }
         with saving(
-            file, kind, evaluator, pair_tensors("words", limbs, items, n, seeded), details | more
+            file,
+            kind,
+            evaluator.params,
+            evaluator.identity,
+            pair_tensors("words", limbs, items, n, seeded),
+            details | more,
         ) as writer:
             write_pairs(
                 writer,

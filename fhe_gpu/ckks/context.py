@@ -168,7 +168,12 @@ class Context:
             raise ValueError(f"a file holds at most {MOST_KEYS} keys, not {len(keys)}")
         levels = {name: key.level for name, key in keys.items()}
         with saving(
-            file, "context", evaluator, key_tensors(params, levels), {"keys": levels}
+            file,
+            "context",
+            params,
+            evaluator.identity,
+            key_tensors(params, levels),
+            {"keys": levels},
         ) as writer:
             for name, key in evaluator.progress("saving keys", keys.items()):
                 primes = KeyShape.of(params, name, key.level).primes

@@ -122,7 +122,13 @@ class SecretKey:
         coefficients = self._on_host()[0].astype(np.int8)
         tensors = [Tensor("secret", "I8", coefficients.shape)]
         with saving(
-            file, SECRET_KIND, self._evaluator, tensors, {}, flag("overwrite", overwrite)
+            file,
+            SECRET_KIND,
+            self.params,
+            self._evaluator.identity,
+            tensors,
+            {},
+            flag("overwrite", overwrite),
         ) as writer:
             writer.write(coefficients)
 

@@ -12,7 +12,6 @@ from ..files.container import damaged
 from ..files.paths import SECRET_KIND
 from ..params import Parameters, Primes, stored
 from ..rns import Ring
-from .evaluator import Evaluator
 from .keys import KeyShape
 
 MOST_ITEMS = 1 << 16  # in a batch
@@ -25,12 +24,13 @@ _WORDS_AT_ONCE = 1 << 20
 def saving(
     file: File,
     kind: str,
-    evaluator: Evaluator,
+    params: Parameters,
+    identity: str | None,
     tensors: Sequence[Tensor],
     details: dict[str, Any],
     overwrite: bool = False,
 ) -> Iterator[Writer]:
-    description = {"parameters": stored.describe(evaluator.params), "key_set": evaluator.identity}
+    description = {"parameters": stored.describe(params), "key_set": identity}
     with writing(file, secret=kind == SECRET_KIND, overwrite=overwrite) as opened:
         writer = Writer(opened, kind, description | details, tensors)
         yield writer

@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     command = commands.add_parser("demo", help="classify encrypted handwritten digits")
     command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:<index>")
+    command.add_argument("--network", action="store_true", help="with a PyTorch CNN")
     command.set_defaults(run=demo)
 
     command = commands.add_parser("info", help="say which back ends work, and why CUDA does not")

@@ -15,7 +15,7 @@ def inspect(file: str) -> None:
         "kind": reader.kind,
         "parameters": params,
         "modulus": f"{params.log_qp:.0f} bits",
-        "key set": identity or "none yet",
+        "key set": identity or "none",
         **facts,
         "size": f"{os.path.getsize(file):,} bytes",
         "checksum": "matches",

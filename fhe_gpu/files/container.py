@@ -18,7 +18,7 @@ from ..errors import FormatError
 VERSION = 1
 MOST_HEADER_BYTES = 8 << 20
 
-_TYPES = {"U8": "u1", "I8": "i1", "U32": "<u4"}
+_TYPES = {"U8": "u1", "I8": "i1", "U32": "<u4", "F32": "<f4", "F64": "<f8"}
 _BLOCK = 1 << 22
 
 
