@@ -87,6 +87,7 @@ def test_views_cost_no_level(ctx):
         (np.add.reduce, TypeError, "numpy.add.reduce"),
         (lambda x: np.add(x, 1, out=A.copy()), TypeError, "out"),
         (lambda x: np.sum(x, where=A > 0), TypeError, "where"),
+        (lambda x: x.T.ravel("A"), TypeError, "order"),
         (np.asarray, TypeError, "decrypt"),
         (bool, TypeError, "truth"),
         (lambda x: x == x, TypeError, "equality"),

@@ -112,7 +112,7 @@ def test_functions_of_the_sign(deep, program, levels, rng):
         lambda x: np.min(x, keepdims=True),
         lambda x: x.argmax(),
         lambda x: np.argmin(x, 0),
-        lambda x: x.clip(1, 3),
+        lambda x: x.clip(1, max=3),
     ],
 )
 def test_maxima_with_bootstrapping(refreshing, program, rng):

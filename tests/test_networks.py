@@ -74,6 +74,7 @@ MODELS = {
         lambda: Function(lambda x: F.adaptive_avg_pool2d(x, (3, 2)) - F.adaptive_avg_pool2d(x, 1)),
         IMAGE,
     ),
+    "squeezed": (lambda: Function(lambda x: F.adaptive_avg_pool2d(x, 1).squeeze()), IMAGE),
     "max": (lambda: nn.MaxPool2d(2, padding=1), IMAGE),
     "max1d": (lambda: nn.MaxPool1d(2), (3, 10)),
     "slices and joins": (
@@ -211,6 +212,9 @@ def test_altered_networks_are_refused():
         (Function(lambda x: x / (1 + x * x)), "divisor"),
         (Function(lambda x: x - x.mean(0)), "each item on its own"),
         (Function(lambda x: (x, x)), "one tensor"),
+        (Function(lambda x: x if x.sum() > 0 else -x), "must not depend on its input"),
+        (nn.Linear(3, 3), "fails on the samples"),
+        (nn.Embedding(3, 3), r"'1' \(Embedding"),
         (Function(lambda x: x * 1e6), "Scale them down"),
     ],
 )

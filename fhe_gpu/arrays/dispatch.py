@@ -16,9 +16,16 @@ def _either_side(forward: Callable[..., Any], reflected: Callable[..., Any]) -> 
 
 
 def _rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *args, **kwargs: x._rearranged(
-        lambda places: function(places, *args, **kwargs)
-    )
+    def rearrange(x: EncryptedArray, *args: Any, **kwargs: Any) -> EncryptedArray:
+        for order in (*args, *kwargs.values()):
+            if isinstance(order, str) and order.upper() in ("A", "K"):
+                raise TypeError(
+                    f"an EncryptedArray does not support order={order!r}, which depends on how "
+                    'NumPy lays out its memory. Use "C" or "F".'
+                )
+        return x._rearranged(lambda places: function(places, *args, **kwargs))
+
+    return rearrange
 
 
 def _operands(values: Sequence[Any]) -> list[Any]:
@@ -91,9 +98,11 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return b + (condition if isinstance(condition, EncryptedArray) else condition != 0) * (a - b)
 
 
-def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    x = x if a_min is None else ordering.maximum(x, a_min)
-    return x if a_max is None else ordering.minimum(x, a_max)
+def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for function, bounds in [(ordering.maximum, (a_min, min)), (ordering.minimum, (a_max, max))]:
+        for bound in bounds:
+            x = x if bound is None else function(x, bound)
+    return x
 
 
 def _extreme(function: Callable[..., Any], sign: int, result_sign: int) -> Callable[..., Any]:

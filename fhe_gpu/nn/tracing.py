@@ -4,6 +4,8 @@ import copy
 import inspect
 import operator
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,21 +29,34 @@ def trace(model: Any, samples: Array, margin: float, bits: int) -> Program:
             module, torch.nn.modules.batchnorm._BatchNorm | torch.nn.modules.dropout._DropoutNd
         ):
             raise ValueError(f"the layer {name!r} is in training mode. Call model.eval() first.")
+        if isinstance(module, torch.nn.Embedding):
+            raise ValueError(
+                f"the layer {name!r} (Embedding) cannot run encrypted. "
+                "Look the embeddings up first."
+            )
     model, batch = copy.deepcopy(model).to("cpu", torch.float32), torch.from_numpy(samples).float()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's own, on how it traces
         model.register_forward_pre_hook(lambda _, x: x[0].clone())  # it may work in place
-        expected = model(batch)
+        with _explained("the model fails on the samples"):
+            expected = model(batch)
         if not isinstance(expected, torch.Tensor) or expected.shape[:1] != batch.shape[:1]:
             raise ValueError("the model must return one tensor, with the batch on its first axis")
         table = torch.export.default_decompositions()
         table.pop(torch.ops.aten.silu.default)
-        with torch.backends.mkldnn.flags(enabled=False):
+        with (
+            torch.backends.mkldnn.flags(enabled=False),
+            _explained(
+                "torch.export cannot trace the model, whose steps must not depend on its input"
+            ),
+        ):
             exported = torch.export.export(model, (batch[:1],)).run_decompositions(table)
         builder = Builder(samples, margin, bits)
         result = _Follower(exported.module(), builder).run(builder.input)
     if not isinstance(result, Affine):
         raise ValueError("the model's result does not depend on its input")
+    if result.bias.size == expected[0].numel():  # squeezing a batch of one drops its axis
+        result.shape = (1, *expected.shape[1:])
     program, found = builder.finish(result)
     if (
         found.shape != expected.shape
@@ -56,6 +71,15 @@ def trace(model: Any, samples: Array, margin: float, bits: int) -> Program:
             f"the outputs reach {abs(found).max():.6g}, too much for level 0. Scale them down."
         )
     return program
+
+
+@contextmanager
+def _explained(cause: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        first_line = str(error).partition("\n")[0]
+        raise ValueError(f"{cause}: {first_line}") from error
 
 
 class _Follower:
