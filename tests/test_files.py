@@ -176,6 +176,15 @@ def test_files_of_format_1_still_load(device):
     result = (x * ctx.encrypt(values)).rotate(1).conj()
     assert precision_bits(secret.decrypt(result), np.roll(values**2, -1).conj()) > 16
 
+    view = stored("array.fhe", context=ctx)
+    assert view.interval == (0, 5)
+    assert precision_bits(secret.decrypt(view), np.array([[1, 4], [2, 5]])) > 18
+
+    interface, rows = stored("interface.fhe"), np.array([[0.5, -1], [1, 0.25]])
+    ctx = fhe.Context(interface.parameters, device)
+    found = ctx.keygen(interface).decrypt(stored("network.fhe")(interface.encrypt(ctx, rows)))
+    assert precision_bits(found, np.tanh(rows @ [[1, 0], [0.5, -1]] + [0.25, 0]) ** 2) > 10
+
     ctx = fhe.Context(stored("bootstrap-secret.fhe").params, device)
     boot = fhe.Bootstrapper(ctx, slots=4)
     assert precision_bits(ctx.keygen(boot).decrypt(boot(ctx.encrypt(values / 2))), values / 2) > 19
