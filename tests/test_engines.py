@@ -60,6 +60,32 @@ def test_transforms_of_any_words(target, engine, log_n, rng):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("log_n", range(15, 18))
+def test_a_cluster_transforms_in_one_launch_and_other_cards_in_two(target, log_n, rng):
+    params = insecure(0, log_n)
+    primes = params.levels[0]
+    words = residues(rng, primes, 70 if target == "gpu" else 1, 2, 1 << log_n)
+    for clusters in (True, False):
+        ctx = seeded_context(params, target, {"clusters": clusters}, rotations=None)
+        assert_same_words(
+            reference(params),
+            ctx,
+            lambda e, x: [e.ring.ntt(primes, x), e.ring.intt(primes, x)],
+            words,
+        )
+        assert ctx._evaluator.backend.kernels.launches == (2 if clusters else 4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("bconv", BCONV_ENGINES)
+def test_conversions_between_whole_transforms(target, bconv, rng):
+    for log_n in range(12, 18) if target == "gpu" else [12]:
+        params = insecure(2, log_n, dnum=2)
+        ctx = seeded_context(params, target, {"whole_from": 0}, bconv=bconv, keyswitch="klss")
+        check_level(ctx, 2, 2 if target == "gpu" else 1, rng)
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_keys_encryption_and_pointwise_operations(target, rng):
     params = insecure(3)
     primes = params.levels[3]

@@ -20,10 +20,12 @@ PYBIND11_MODULE(cuda, module) {
   py::register_local_exception<Error>(module, "Error");
   bind_protocol<Ring>(module)
       .def(py::init([](int log_n, const std::vector<Word>& primes, const std::vector<Word>& roots,
-                       int device, std::array<int, 5> choices, py::function upload) {
-        const auto [rows, columns, conversion, tensor_warps, wide_below] = choices;
+                       int device, std::array<int, 7> choices, py::function upload) {
+        const auto [rows, columns, conversion, tensor_warps, wide_below, clusters, whole_from] =
+            choices;
         const Tuning tuning{NttEngine(rows), NttEngine(columns), ProductEngine(conversion),
-                            tensor_warps, wide_below};
+                            tensor_warps,    wide_below,         bool(clusters),
+                            whole_from};
         return std::make_unique<Ring>(log_n, primes, roots, device, tuning, through(upload));
       }))
       .def("switch_key", &Ring::switch_key, WithoutGil())

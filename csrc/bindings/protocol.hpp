@@ -17,7 +17,12 @@ py::class_<Ring> bind_protocol(py::module_& module) {
   py::class_<Basis>(module, "Basis", py::module_local());
   py::class_<Conversion>(module, "Conversion", py::module_local())
       .def_property_readonly("scratch_limbs",
-                             [](const Conversion& c) { return c.plan.scratch_limbs(); });
+                             [](const Conversion& c) { return c.plan.scratch_limbs(); })
+      .def_property_readonly("jobs", [](const Conversion& c) {
+        std::vector<std::pair<int, int>> jobs;
+        for (const Job& job : c.plan.jobs) jobs.emplace_back(job.sources, job.targets);
+        return jobs;
+      });
 
   py::class_<Ring> ring(module, "Ring", py::module_local());
   const auto def = [&](const char* name, auto method) { ring.def(name, method, WithoutGil()); };

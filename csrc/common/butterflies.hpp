@@ -5,23 +5,17 @@
 
 namespace fhe {
 
-// Any x gives x * w below 2q. Other forms of twiddle overload this.
-template <class V, class W>
-FHE_INLINE V mul_twiddle(V x, Shoup<W> w, const Modulus& q) {
-  return q.mul_lazy(x, w);
-}
-
 // Forward: x, y < 4q give x + wy, x - wy < 4q. Inverse: x, y < 2q give x + y, w(x - y) < 2q.
 template <bool Forward, class V, class W>
 FHE_INLINE void butterfly(V& x, V& y, W w, const Modulus& q) {
   if constexpr (Forward) {
-    const V u = q.below_2q(x), v = mul_twiddle(y, w, q);
+    const V u = q.below_2q(x), v = q.mul_lazy(y, w);
     x = u + v;
     y = u - v + V(q.twice);
   } else {
     const V difference = x - y + V(q.twice);
     x = q.below_2q(x + y);
-    y = mul_twiddle(difference, w, q);
+    y = q.mul_lazy(difference, w);
   }
 }
 

@@ -55,14 +55,14 @@ class RingShape {
     return result;
   }
 
-  ConversionPlan conversion_plan(const std::vector<ConversionSpec>& specs) const {
+  ConversionPlan conversion_plan(const std::vector<ConversionSpec>& specs, bool normalise) const {
     ConversionPlan plan;
     for (const auto& [sources, targets, matrix] : specs) {
       require(sources.size() <= kMaxSources, "too many primes in one base conversion");
       require(matrix.size() == targets.size() * (sources.size() + 1), "wrong matrix size");
       plan.jobs.push_back({int(plan.sources.size()), int(sources.size()), int(plan.targets.size()),
                            int(targets.size()), int(plan.matrix.size())});
-      for (const Limb& limb : limbs(sources, true)) plan.sources.push_back(limb);
+      for (const Limb& limb : limbs(sources, normalise)) plan.sources.push_back(limb);
       for (const Limb& limb : limbs(targets, false)) plan.targets.push_back(limb);
       plan.matrix.insert(plan.matrix.end(), matrix.begin(), matrix.end());
     }

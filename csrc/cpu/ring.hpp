@@ -27,7 +27,7 @@ class Ring : public RingShape {
 
   Basis basis(const std::vector<LimbSpec>& specs) const { return {limbs(specs, true)}; }
   Conversion conversion(const std::vector<ConversionSpec>& specs) const {
-    return {conversion_plan(specs)};
+    return {conversion_plan(specs, true)};
   }
 
   void run(const Basis* basis, const Operation& operation) const;

@@ -7,6 +7,7 @@
 // columns lie end to end in their half, and the first stage leaves out layers.
 #pragma once
 
+#include "common/butterflies.hpp"
 #include "common/order.hpp"
 #include "cuda/engines.cuh"
 
@@ -111,7 +112,7 @@ class ColumnPass {
 
   template <bool Forward>
   static FHE_DEVICE void top_layer(Word* tile, const PrimeTables& t, const Modulus& q) {
-    const Twiddle w = load<Cache::Table>(t.top.at);
+    const Constant w = load<Cache::Table>(t.top[0].at + 1);
     __syncwarp();
     for (int x = lane_index(); x < 256; x += 32) {
       Word* pair = tile + tile_offset(0, x >> 4, x & 15);

@@ -21,11 +21,36 @@ FHE_DEVICE void write_overflow(Word* rows, int count) {
   *at = {sum.x >> kFractionBits, sum.y >> kFractionBits};
 }
 
-template <class Engine, class Conversion, int LogN>
+template <class T>
+FHE_DEVICE auto quads(T* first, int stride) {
+  return [=](int j) { return first + j * stride + 4 * lane_index(); };
+}
+
+// In place of a ColumnPass, for limbs that are coefficients already.
+struct NoPass {
+  FHE_DEVICE explicit NoPass(const Tables&) {}
+
+  FHE_DEVICE void forward(Word* out, int index, Word* tile, int, const Modulus&) const {
+    Words v;
+    load_quads<Cache::Plain>(v, quads(tile, kSegment));
+    store_quads(v, quads(out + index * kColumnTile, 128));
+  }
+
+  template <Cache Policy>
+  FHE_DEVICE void inverse(Word* tile, const Word* in, int index, int, const Modulus& q,
+                          Constant factor) const {
+    Words v;
+    load_quads<Policy>(v, quads(in + index * kColumnTile, 128));
+    each_word(v, [&](int, int, Word& x) { x = q.mul(x, factor); });
+    store_quads(v, quads(tile, kSegment));
+  }
+};
+
+template <class Engine, class Pass, class Conversion>
 __global__ void __launch_bounds__(512, resident_blocks<Engine>(512))
     convert_columns(const ConvertArguments args) {
   const Job job = args.jobs[blockIdx.y];
-  const ColumnPass<Engine, LogN> pass(args.tables);
+  const Pass pass(args.tables);
   const int log_tiles = args.tables.log_n - kLogColumnTile;
   const int polynomial = blockIdx.x >> log_tiles, tile = blockIdx.x - (polynomial << log_tiles);
   const int item = polynomial / args.x.parts, part = polynomial - item * args.x.parts;
@@ -37,12 +62,12 @@ __global__ void __launch_bounds__(512, resident_blocks<Engine>(512))
     const Limb limb = sources[i];
     Word* row = source_rows + i * kSourceStride;
     if (lane_index() == 0) row[kFractionAt] = limb.fraction;
-    await_previous();
+    take_turn();
     pass.template inverse<Cache::Once>(
         row, args.x.at(job.first_source + i, item, part), tile, limb.prime, limb.q,
         args.montgomery_input ? limb.montgomery_factor : limb.factor);
   }
-  await_previous();
+  take_turn();
   __syncthreads();
   write_overflow(source_rows, job.sources);
 
@@ -68,15 +93,23 @@ __global__ void __launch_bounds__(512, resident_blocks<Engine>(512))
   }
 }
 
+template <class Engine, class Pass>
+auto kernel_for(ProductEngine conversion) {
+  if (conversion == ProductEngine::Cuda) return convert_columns<Engine, Pass, CudaConversion>;
+  if (conversion == ProductEngine::Fp64)
+    return convert_columns<Engine, Pass, TensorConversion<Fp64>>;
+  return convert_columns<Engine, Pass, TensorConversion<Int8>>;
+}
+
 template <class Engine>
-auto kernel_for(ProductEngine conversion, int log_n) {
-  if (conversion == ProductEngine::Cuda) return convert_columns<Engine, CudaConversion, 0>;
-  if (conversion == ProductEngine::Fp64) return convert_columns<Engine, TensorConversion<Fp64>, 0>;
+auto kernel_for(ProductEngine conversion, const ConvertArguments& args) {
+  if (!args.half_done) return kernel_for<Butterfly, NoPass>(conversion);
   // The usual engines have a copy for the ring that bootstraps.
   if constexpr (std::is_same_v<Engine, Butterfly>) {
-    if (log_n == 16) return convert_columns<Engine, TensorConversion<Int8>, 16>;
+    if (conversion == ProductEngine::Int8 && args.tables.log_n == 16)
+      return convert_columns<Engine, ColumnPass<Engine, 16>, TensorConversion<Int8>>;
   }
-  return convert_columns<Engine, TensorConversion<Int8>, 0>;
+  return kernel_for<Engine, ColumnPass<Engine>>(conversion);
 }
 
 }  // namespace
@@ -91,7 +124,7 @@ void launch_convert_columns(Device& device, const Tuning& tuning, int jobs, int 
   const bool wide = grid.x * jobs < std::size_t(tuning.wide_below) * device.multiprocessors;
   const int warps = wide && words(16) <= device.max_shared_words ? 16 : 8;
   with_engine(tuning.columns, [&](auto tag) {
-    launch(device, kernel_for<typename decltype(tag)::Type>(tuning.conversion, log_n), grid,
+    launch(device, kernel_for<typename decltype(tag)::Type>(tuning.conversion, args), grid,
            32 * warps, words(warps), args);
   });
 }

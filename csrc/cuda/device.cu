@@ -31,7 +31,7 @@ Device::Device(int index) {
   // Overlap is safe only if the code that runs here was compiled with await_previous's wait.
   cudaFuncAttributes compiled;
   check(cudaFuncGetAttributes(&compiled, nothing));
-  overlaps_launches_ = compiled.ptxVersion >= 90;
+  has_clusters = overlaps_launches_ = compiled.ptxVersion >= 90;
 }
 
 void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
@@ -48,18 +48,27 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
   }
   // Overlapping kernels ask for the same split between shared memory and L1, so that one can
   // start beside the other. Large blocks are left the split that holds most of them.
-  cudaLaunchAttribute overlap[2] = {};
-  overlap[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap[0].val.programmaticStreamSerializationAllowed = 1;
-  overlap[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-  overlap[1].val.sharedMemCarveout = kSharedPercent;
-  const bool two_fit = 200 * shared_words < kSharedPercent * max_shared_words;
-  const cudaLaunchConfig_t config{dim3(unsigned(grid.x), grid.y, grid.z),
-                                  dim3(threads),
-                                  4 * shared_words,
-                                  reinterpret_cast<cudaStream_t>(stream),
-                                  overlap,
-                                  overlaps_launches_ ? 1u + two_fit : 0u};
+  cudaLaunchAttribute wishes[4] = {};
+  unsigned count = 0;
+  const auto wish = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+    wishes[count].id = id;
+    return wishes[count++].val;
+  };
+  if (overlaps_launches_) {
+    wish(cudaLaunchAttributeProgrammaticStreamSerialization)
+        .programmaticStreamSerializationAllowed = 1;
+    if (200 * shared_words < kSharedPercent * max_shared_words) {
+      wish(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout = kSharedPercent;
+    }
+  }
+  if (grid.cluster > 1) {
+    wish(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
+    wish(cudaLaunchAttributeClusterSchedulingPolicyPreference).clusterSchedulingPolicyPreference =
+        cudaClusterSchedulingPolicyLoadBalancing;
+  }
+  const cudaLaunchConfig_t config{
+      dim3(unsigned(grid.x), grid.y, grid.z), dim3(threads), 4 * shared_words,
+      reinterpret_cast<cudaStream_t>(stream), wishes,        count};
   check(cudaLaunchKernelExC(&config, kernel, &arguments));
   launches++;
 }

@@ -15,6 +15,7 @@ struct Error : std::runtime_error {
 struct Grid {
   std::size_t x;
   int y = 1, z = 1;
+  int cluster = 1;  // blocks, along x
 };
 
 // Not thread-safe: the Python back end holds a lock.
@@ -26,6 +27,7 @@ class Device {
               void* arguments);
 
   int multiprocessors = 0;
+  bool has_clusters = false;
   std::size_t max_shared_words = 0;
   std::uintptr_t stream = 0;
   std::size_t launches = 0;

@@ -6,7 +6,7 @@
 // inverse stages below 2q.
 #pragma once
 
-#include "common/butterflies.hpp"
+#include "cuda/layers.cuh"
 #include "cuda/units.cuh"
 
 namespace fhe::cuda {
@@ -60,17 +60,14 @@ struct Butterfly {
   static FHE_DEVICE void one_layer(Words& v, const Pair (&pairs)[8], const Stage& stage,
                                    const Modulus& q) {
     if constexpr (Blocks == 1 && Stage::kTwisted) {
-      // The twist's product stands in for the reduction of the word that has no twiddle.
-      FHE_UNROLL
-      for (int i = 0; i < 8; i++) {
-        Word &x = v[i], &y = v[i + 8];
-        const Word a = Forward ? mul_twiddle(x, pairs[0].at[0], q) : x;
-        const Word b = Forward ? mul_twiddle(y, pairs[0].at[1], q) : y;
-        x = Forward ? a + b : mul_twiddle(a + b, pairs[0].at[0], q);
-        y = Forward ? a - b + q.twice : mul_twiddle(a - b + q.twice, pairs[0].at[1], q);
-      }
+      twisted_layer<Forward>(v, pairs[0], q);
     } else if (Blocks << stage.depth >= 16) {
-      layer<Forward, Blocks>(v, [&](int i) { return pairs[i / 2].at[i % 2]; }, q);
+      FHE_UNROLL
+      for (int b = 0; b < Blocks; b++) split_run<Forward, Blocks>(v, b, pairs[(Blocks + b) / 2], q);
+    } else if (Forward && Blocks << stage.depth == 8) {
+      // The next layer is the first, but expects what this one would have left.
+      FHE_UNROLL
+      for (int i = 0; i < 16; i++) v[i] -= i & 8 / Blocks ? q.twice : 0;
     }
   }
 };
@@ -109,7 +106,7 @@ struct TensorCores {
       if (i % 2 == 0 && (j == 0 || Stage::kVectors > 8)) {
         pairs[p] = load<Cache::Table>(mine + p * Stage::kVectors + stage.slot(8 * j));
       }
-      v[i] = mul_twiddle(v[i], pairs[p].at[i % 2], q);
+      v[i] = q.mul_lazy(v[i], pairs[p].at[i % 2]);
     }
   }
 
@@ -117,9 +114,9 @@ struct TensorCores {
   FHE_DEVICE void twist(Words& v, const Stage& stage, const Modulus& q) const {
     FHE_UNROLL
     for (int j = 0; j < 4; j++) {
-      const Twiddle w = load<Cache::Table>((stage.twist + lane_index() / 4 + 8 * j)->at);
+      const Constant w = load<Cache::Table>((stage.twist + lane_index() / 4 + 8 * j)->at);
       FHE_UNROLL
-      for (int e = 0; e < 4; e++) v[4 * j + e] = mul_twiddle(v[4 * j + e], w, q);
+      for (int e = 0; e < 4; e++) v[4 * j + e] = q.mul_lazy(v[4 * j + e], w);
     }
   }
 

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads)
             part = blockIdx.x % pairs * 2;
   const int at = 4 * (blockIdx.y * kThreads + threadIdx.x);
   Wide sums[Items][8] = {};
-  await_previous();
+  take_turn();
   _Pragma("unroll 2") for (int d = 0; d < args.digits.size; d++) {
     const Quad key[2] = {load_quad(in.key(d, part) + at), load_quad(in.key(d, part + 1) + at)};
     FHE_UNROLL
@@ -67,7 +67,7 @@ __global__ void __launch_bounds__(kThreads)
   double sums[4][2][4];
   FHE_UNROLL
   for (int i = 0; i < 32; i++) sums[i / 8][i / 4 % 2][i % 4] = Fp64::start(0, in.q);
-  await_previous();
+  take_turn();
   for (int step = 0; step < args.digits.size; step += 8) {
     Quad x[4] = {}, key[2] = {};
     FHE_UNROLL

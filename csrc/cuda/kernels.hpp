@@ -15,6 +15,8 @@ struct Tuning {
   ProductEngine conversion;
   int tensor_warps;
   int wide_below;  // a conversion of fewer blocks than this, per multiprocessor, gets 16 warps
+  bool clusters;
+  int whole_from;  // a conversion of this many words or more has whole transforms around it
 };
 
 struct LimbList {
@@ -30,7 +32,11 @@ struct NttArguments {
   const Limb* basis;
   View out, x;
 };
-bool fits_in_shared_memory(const Device&, int log_n);
+bool fits_a_cluster(const Device&, int log_n, bool several_blocks);
+// `out` gives the extent. The basis says which limbs of x are read; forward, the same ones of `out`
+// are written, which may be x.
+void launch_cluster_ntt(Device&, bool forward, const NttArguments&);
+bool fits_in_shared_memory(const Device&, NttEngine, int log_n);
 void launch_whole_ntt(Device&, NttEngine, bool forward, const NttArguments&);
 void launch_ntt_columns(Device&, NttEngine, bool forward, const NttArguments&);
 
@@ -51,7 +57,8 @@ struct ForwardRowsArguments {
 };
 void launch_forward_rows(Device&, NttEngine, const ForwardRowsArguments&);
 
-// x * factor - lowered, for half-done `lowered`, with exponents multiplied by `move`.
+// x * factor - lowered, for half-done `lowered`, with exponents multiplied by
+// `move`.
 struct DivideRowsArguments {
   Tables tables;
   LimbList targets;
@@ -60,20 +67,21 @@ struct DivideRowsArguments {
 };
 void launch_divide_rows(Device&, NttEngine, const DivideRowsArguments&);
 
-// Half-done sources, limb i of x for source i, to half-done targets.
+// Sources, limb i of x for source i, to targets. Both are half-done, or else coefficients.
 struct ConvertArguments {
   Tables tables;
   const Job* jobs;
   const Limb *sources, *targets;
   const Quad* matrices;
   View out, x;
-  bool montgomery_input;
+  bool half_done, montgomery_input;
 };
 void launch_convert_columns(Device&, const Tuning&, int jobs, int most_sources,
                             const ConvertArguments&);
 
 // The key product of half-done `raised`, plus the unswitched parts of a, or of a times b. Without
-// `lowered` it is left half-done and over 2^32; with it, it is divided as in DivideRowsArguments.
+// `lowered` it is left half-done and over 2^32; with it, it is divided as in DivideRowsArguments,
+// and must be the second launch after the other form. Half-done inputs are destroyed.
 struct SwitchRowsArguments {
   Tables tables;
   LimbList limbs;

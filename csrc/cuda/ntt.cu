@@ -52,13 +52,13 @@ __global__ void __launch_bounds__(32 * kColumnWarps, resident_blocks<Engine>(32 
   const int log_blocks = args.tables.log_n - kLogColumnTile - 3;
   const int item = blockIdx.x >> log_blocks, block = blockIdx.x - (item << log_blocks);
   const int part = blockIdx.y, i = blockIdx.z;
-  await_previous();
+  take_turn();
   column_block<Engine, Forward, Cache::Once>(args.tables, args.basis[i], args.out.at(i, item, part),
                                              args.x.at(i, item, part), block * kColumnWarps,
                                              shared_memory());
 }
 
-// The half-done limb stays in shared memory.
+// The half-done limb stays in shared memory. Butterflies have cluster_ntt.cu for this.
 template <class Engine, bool Forward>
 __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 * kWholeWarps))
     whole_ntt(const NttArguments args) {
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 *
       __syncthreads();
     }
   };
-  await_previous();
+  take_turn();
   if constexpr (Forward) columns(half_done, in);
   for (int tile = warp_index() / 2; tile < n / kRowTile; tile += warps / 2) {
     const RowPass<Engine> pass(args.tables, tiles + warp_index() / 2 * kExchangeWords, tile,
@@ -102,17 +102,19 @@ std::size_t whole_words(int log_n) { return (1 << log_n) + whole_warps(log_n) * 
 
 }  // namespace
 
-bool fits_in_shared_memory(const Device& device, int log_n) {
-  return whole_words(log_n) <= device.max_shared_words;
+bool fits_in_shared_memory(const Device& device, NttEngine engine, int log_n) {
+  return engine != NttEngine::Butterfly && whole_words(log_n) <= device.max_shared_words;
 }
 
 void launch_whole_ntt(Device& device, NttEngine engine, bool forward, const NttArguments& args) {
   const int log_n = args.tables.log_n;
   with_engine(engine, [&](auto tag) {
     using Engine = typename decltype(tag)::Type;
-    launch(device, forward ? whole_ntt<Engine, true> : whole_ntt<Engine, false>,
-           {std::size_t(args.out.items), args.out.parts, args.out.limbs}, 32 * whole_warps(log_n),
-           whole_words(log_n), args);
+    if constexpr (!std::is_same_v<Engine, Butterfly>) {
+      launch(device, forward ? whole_ntt<Engine, true> : whole_ntt<Engine, false>,
+             {std::size_t(args.out.items), args.out.parts, args.out.limbs}, 32 * whole_warps(log_n),
+             whole_words(log_n), args);
+    }
   });
 }
 

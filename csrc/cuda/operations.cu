@@ -1,8 +1,8 @@
 // Runs the operations of common/operations.hpp, a few neighbouring words to a thread.
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/memory.cuh"
 #include "cuda/pack.cuh"
-#include "cuda/ptx.cuh"
 
 namespace fhe::cuda {
 namespace {
@@ -20,7 +20,7 @@ template <class Op>
 __global__ void __launch_bounds__(kThreads) operation(const __grid_constant__ Arguments<Op> args) {
   const int item = blockIdx.x >> args.log_blocks, block = blockIdx.x - (item << args.log_blocks);
   const int index = (block * kThreads + threadIdx.x) * Op::kGpuWidth;
-  await_previous();
+  take_turn();
   args.op.template apply<Pack<Op::kGpuWidth>>({args.basis, args.n, int(blockIdx.y), item, index});
 }
 

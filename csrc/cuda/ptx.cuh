@@ -16,14 +16,26 @@ FHE_DEVICE Word* shared_memory() {
 
 FHE_DEVICE Word from_lane(Word x, int lane) { return __shfl_sync(~0u, x, lane); }
 
+// a * b + c, which the compiler will not take apart.
+FHE_DEVICE Word multiply_add(Word a, Word b, Word c) {
+  asm("mad.lo.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
 // The shuffle tells the compiler that every lane agrees, so that it can use uniform registers.
 FHE_DEVICE int warp_index() { return int(from_lane(threadIdx.x >> 5, 0)); }
 
-// Lets the next kernel be scheduled, then waits for the one before. Until then a kernel may read
-// tables only, and write nothing.
+// The next kernel may be scheduled once every block of this one has said so.
+FHE_DEVICE void admit_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Until then a kernel writes nothing, and reads only what is known to be finished.
 FHE_DEVICE void await_previous() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
@@ -39,7 +51,23 @@ FHE_DEVICE void copy_quad_async(Word* to, const Word* from, bool last_use) {
                : "memory");
 }
 
+// Past L1, which may hold an older version until await_previous. It is the first to leave L2.
+FHE_DEVICE uint4 load_fresh(const uint4* from) {
+  Wide first;
+  uint4 x;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm volatile("ld.global.cg.L2::cache_hint.v4.b32 {%0,%1,%2,%3}, [%4], %5;"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "l"(from), "l"(first));
+  return x;
+}
+
 FHE_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Forgets the 32 words of a cache line, so that L2 need not write them back.
+FHE_DEVICE void discard_line(const Word* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
 
 // Both products are c += a b with a 16 x 8 and b 8 x 8, counting four bytes as one entry. Lane
 // 4g + t holds a[g][t], a[g + 8][t], a[g][t + 4], a[g + 8][t + 4]; b[t][g], b[t + 4][g]; and

@@ -30,12 +30,12 @@ Ring::Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& 
 }
 
 Ring::Basis Ring::basis(const std::vector<LimbSpec>& specs) const {
-  const std::vector<Limb> host = limbs(specs, true);
+  const std::vector<Limb> host = limbs(specs, false);
   return {host, upload(host)};
 }
 
 Ring::Conversion Ring::conversion(const std::vector<ConversionSpec>& specs) const {
-  const ConversionPlan plan = conversion_plan(specs);
+  const ConversionPlan plan = conversion_plan(specs, false);
   std::vector<Job> jobs;
   const std::vector<Quad> matrices = conversion_matrices(plan, tuning_.conversion, jobs);
   return {plan, upload(plan.sources), upload(plan.targets), upload(jobs), upload(matrices)};
@@ -45,9 +45,14 @@ void Ring::run(const Basis* basis, const Operation& operation) {
   launch_operation(device, basis ? basis->on_device.data.get() : nullptr, log_n, operation);
 }
 
+bool Ring::uses_clusters() const {
+  return tuning_.columns == NttEngine::Butterfly && fits_a_cluster(device, log_n, tuning_.clusters);
+}
+
 void Ring::ntt(const Basis& basis, View out, View x) {
   const NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (fits_in_shared_memory(device, log_n))
+  if (uses_clusters()) return launch_cluster_ntt(device, true, args);
+  if (fits_in_shared_memory(device, tuning_.columns, log_n))
     return launch_whole_ntt(device, tuning_.columns, true, args);
   launch_ntt_columns(device, tuning_.columns, true, args);
   launch_forward_rows(device, tuning_.rows, {tables_, list(basis.on_device), out, out.parts});
@@ -55,7 +60,8 @@ void Ring::ntt(const Basis& basis, View out, View x) {
 
 void Ring::intt(const Basis& basis, View out, View x, View space) {
   NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (fits_in_shared_memory(device, log_n))
+  if (uses_clusters()) return launch_cluster_ntt(device, false, args);
+  if (fits_in_shared_memory(device, tuning_.columns, log_n))
     return launch_whole_ntt(device, tuning_.columns, false, args);
   Scratch scratch(space, n);
   args.x = inverse_rows(basis.on_device, x, {}, out.items, out.parts, scratch);
@@ -69,24 +75,36 @@ View Ring::inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, 
   return out;
 }
 
-void Ring::convert_columns(const Conversion& c, View out, View x, bool montgomery_input) {
+void Ring::convert_columns(const Conversion& c, View out, View x, Form form) {
   int most_sources = 0;
   for (const Job& job : c.plan.jobs) most_sources = std::max(most_sources, job.sources);
   launch_convert_columns(device, tuning_, c.jobs.size, most_sources,
                          {tables_, c.jobs.data.get(), c.sources.data.get(), c.targets.data.get(),
-                          c.matrices.data.get(), out, x, montgomery_input});
+                          c.matrices.data.get(), out, x, form != Form::Coefficients,
+                          form == Form::HalfDoneMontgomery});
 }
 
 void Ring::convert(const Conversion& c, View out, View x, int parts, View space) {
   Scratch scratch(space, n);
-  convert_columns(c, out, inverse_rows(c.sources, x, {}, out.items, parts, scratch), false);
+  if (uses_clusters() &&
+      std::size_t(n) * out.items * parts * c.targets.size >= std::size_t(tuning_.whole_from)) {
+    const View coefficients = scratch.take(c.sources.size, out.items, parts);
+    launch_cluster_ntt(device, false, {tables_, c.sources.data.get(), coefficients, x});
+    convert_columns(c, out, coefficients, Form::Coefficients);
+    out.limbs = c.targets.size;
+    out.parts = parts;
+    return launch_cluster_ntt(device, true, {tables_, c.targets.data.get(), out, out});
+  }
+  convert_columns(c, out, inverse_rows(c.sources, x, {}, out.items, parts, scratch),
+                  Form::HalfDone);
   launch_forward_rows(device, tuning_.rows, {tables_, list(c.targets), out, parts});
 }
 
 void Ring::divide(const Conversion& c, View out, View x, Word move, View space) {
   Scratch scratch(space, n);
   const View lowered = scratch.take(out.limbs, out.items, out.parts);
-  convert_columns(c, lowered, inverse_rows(c.sources, x, {}, out.items, out.parts, scratch), false);
+  convert_columns(c, lowered, inverse_rows(c.sources, x, {}, out.items, out.parts, scratch),
+                  Form::HalfDone);
   launch_divide_rows(device, tuning_.rows, {tables_, list(c.targets), out, x, lowered, move});
 }
 
@@ -111,10 +129,10 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
   raised.limbs +=
       scratch.take(digit.sources + digit.targets - a.limbs, out.items, digits.size).limbs;
   const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
-  convert_columns(up, raised, switched, b.data);
+  convert_columns(up, raised, switched, b.data ? Form::HalfDoneMontgomery : Form::HalfDone);
   launch_switch_rows(device, tuning_.rows,
                      {tables_, list(down.sources), removed, a, b, raised, key, {}, 1, digits});
-  convert_columns(down, lowered, removed, true);
+  convert_columns(down, lowered, removed, Form::HalfDoneMontgomery);
   launch_switch_rows(device, tuning_.rows,
                      {tables_, list(down.targets), out, a, b, raised, key, lowered, move, digits});
 }
@@ -123,7 +141,8 @@ void Ring::rotate_extended(const Conversion& up, const Basis& basis, View out, V
                            View plus, View key, const Indices& digits, Word move, View space) {
   Scratch scratch(space, n);
   const View raised = scratch.take(out.limbs, out.items, digits.size);
-  convert_columns(up, raised, inverse_rows(up.sources, own, {}, out.items, 1, scratch), false);
+  convert_columns(up, raised, inverse_rows(up.sources, own, {}, out.items, 1, scratch),
+                  Form::HalfDone);
   const SwitchRowsArguments rows{
       tables_, list(basis.on_device), out, own, {}, raised, key, {}, move, digits};
   launch_extended_rows(device, tuning_.rows, {rows, x, plus});

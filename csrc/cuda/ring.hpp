@@ -51,11 +51,14 @@ class Ring : public RingShape {
   Device device;
 
  private:
+  enum class Form { Coefficients, HalfDone, HalfDoneMontgomery };
+
   template <class T>
   Buffer<T> upload(const std::vector<T>& values) const;
+  bool uses_clusters() const;
   View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts,
                     Scratch& scratch);
-  void convert_columns(const Conversion& conversion, View out, View x, bool montgomery_input);
+  void convert_columns(const Conversion& conversion, View out, View x, Form form);
 
   Tuning tuning_;
   Upload upload_;

@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(32 * kWarps, Count > 1 ? 3 : 4)
       op, args.log_n, index, warp - set * op.out.items, int(blockIdx.y), args.basis[blockIdx.y]};
   const Modulus& q = lane.q;
   Sums sums[Count] = {};
-  await_previous();
+  take_turn();
   _Pragma("unroll 1") for (int r = 0; r < op.count; r++) {
     Quad factors[Count], parts[2];
     FHE_UNROLL

@@ -6,14 +6,15 @@
 
 namespace fhe::cuda {
 
-// Items vary fastest, so that a batch finds twiddles and keys in the caches.
+// Items vary fastest, so that a batch finds twiddles and keys in the caches. Limbs go from the
+// last, which a column kernel has written most recently.
 inline Grid row_grid(const Tables& tables, int limbs, int items, int parts) {
   return {std::size_t(items), parts << (tables.log_n - kLogRowTile), limbs};
 }
 
 template <class Engine>
 struct RowBlock {
-  const int index = blockIdx.z, item = blockIdx.x, part;
+  const int index = gridDim.z - 1 - blockIdx.z, item = blockIdx.x, part;
   const Limb& limb;
   const Modulus q;
   const RowPass<Engine> pass;

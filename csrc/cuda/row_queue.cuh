@@ -20,7 +20,7 @@ class RowQueue {
 
   FHE_DEVICE void request_columns(const Word* limb) {
     const int element = lane_index() / 8, vector = lane_index() % 8 * 4;
-    const Word* from = limb + pass_.start() + (threadIdx.x & 32);
+    const Word* from = requested_ = limb + pass_.start() + (threadIdx.x & 32);
     FHE_UNROLL
     for (int j = 0; j < 4; j++) {
       copy_quad_async(columns_ + (element + 4 * j) * kStride + vector,
@@ -28,13 +28,15 @@ class RowQueue {
     }
   }
 
-  // The input of a forward pass. After this, the next tile can be requested.
+  // The input of a forward pass. After this the tile is gone from memory too, and the next can be
+  // requested.
   FHE_DEVICE void take_columns(Words& v) const {
     await_copies();
     __syncwarp();
     load_words<Cache::Plain>(v, addresses(pass_.engine(), true, columns_,
                                           [](Place p) { return p.vector + kStride * p.element; }));
     __syncwarp();
+    if (lane_index() < 16) discard_line(requested_ + 64 * lane_index());
   }
 
   FHE_DEVICE void request_key(int part, const Word* limb, bool last_use) const {
@@ -55,6 +57,7 @@ class RowQueue {
 
   const RowPass<Engine>& pass_;
   Word *columns_, *key_;
+  const Word* requested_ = nullptr;
 };
 
 }  // namespace fhe::cuda

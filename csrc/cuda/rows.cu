@@ -13,11 +13,11 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const Modulus& q = block.q;
   const int limb = block.limb.limb, part = block.limb.part + block.part;
   Words v;
-  await_previous();
-  block.pass.template load_values<Cache::Plain>(v, args.x.at(limb, block.item, part));
+  take_turn();
+  block.pass.template load_values<Cache::Once>(v, args.x.at(limb, block.item, part));
   if (args.y.data) {
     Words w;
-    block.pass.template load_values<Cache::Plain>(w, args.y.at(limb, block.item, part));
+    block.pass.template load_values<Cache::Once>(w, args.y.at(limb, block.item, part));
     each_word(v, [&](int j, int e, Word& x) { x = q.montgomery(Wide(x) * w[4 * j + e]); });
   } else {
     each_word(v, [&](int, int, Word& x) { x = q.mul_lazy(x, Constant{1, q.reciprocal}); });
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   Word* limb = args.x.at(block.limb.limb, block.item, block.limb.part + block.part);
   Words v;
-  await_previous();
+  take_turn();
   block.pass.template load_columns<Cache::Once>(v, limb);
   block.pass.forward(v);
   each_word(v, [&](int, int, Word& x) { x = block.q.below_q(block.q.below_2q(x)); });
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   const int origin = block.limb.origin;
   Words x = {}, v;
-  await_previous();
+  take_turn();
   block.pass.template load_columns<Cache::Once>(
       v, args.lowered.at(block.index, block.item, block.part));
   if (origin >= 0) {

@@ -16,7 +16,8 @@ class KeyProduct {
                         const SwitchRowsArguments& args)
       : block_(block), queue_(queue), args_(args) {}
 
-  // Both parts of the sum, over 2^32 and below 3q. Leaves `after`, if any, requested.
+  // Both parts of the sum, over 2^32 and below 3q. Leaves `after`, if any, requested, once the
+  // kernel that writes it has finished.
   FHE_DEVICE void compute(Words& first, Words& second, const Word* after) {
     const int digits = args_.digits.size, owner = block_.limb.owner;
     const Word* raised = args_.raised.at(block_.limb.origin, block_.item, 0);
@@ -32,6 +33,7 @@ class KeyProduct {
       }
       digit = digit + 1 == digits ? 0 : digit + 1;
       const Word* next = --left ? raised + digit * args_.raised.part_stride : after;
+      if (!left && after) await_previous();
       if (next) queue_.request_columns(next);
     };
     Words v;
@@ -62,8 +64,8 @@ class KeyProduct {
 
  private:
   FHE_DEVICE void load_part(Words& v, const View& view, int part) const {
-    block_.pass.template load_values<Cache::Once>(v,
-                                                  view.at(block_.limb.origin, block_.item, part));
+    block_.pass.template load_values<Cache::Fresh>(v,
+                                                   view.at(block_.limb.origin, block_.item, part));
   }
 
   // Leaves the part that is switched in `v`, below q.
@@ -116,10 +118,14 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
   const auto lowered = [&](int part) { return args.lowered.at(block.index, block.item, part); };
   Words x = {}, second = {};
-  await_previous();
+  // The first form admits the next kernel only once the digits are finished. So the final form can
+  // multiply them while that kernel still runs.
+  if constexpr (!Final) await_previous();
+  admit_next();
   if (block.limb.origin >= 0) {
     KeyProduct<Engine>(block, queue, args).compute(x, second, Final ? lowered(0) : nullptr);
   } else if constexpr (Final) {
+    await_previous();
     queue.request_columns(lowered(0));
   }
   _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
@@ -145,7 +151,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
   const Modulus& q = block.q;
   Words x, second, addend;
-  await_previous();
+  take_turn();
   KeyProduct<Engine, false>(block, queue, rows).compute(x, second, nullptr);
   block.pass.template load_values<Cache::Once>(addend, args.x.at(block.index, block.item, 0));
   each_word(x, [&](int j, int e, Word& y) { y = q.add(q.mul(y, q.radix), addend[4 * j + e]); });

@@ -8,11 +8,6 @@
 namespace fhe::cuda {
 namespace {
 
-void set(Constant& twiddle, Word w, const Modulus& q) { twiddle = q.constant(w); }
-[[maybe_unused]] void set(MontgomeryTwiddle& twiddle, Word w, const Modulus& q) {
-  twiddle.value = q.mul(w, q.radix);
-}
-
 // What a tensor-core engine stores for a constant; see units.cuh.
 Word plane_of(ProductEngine engine, Word constant, int plane, const Modulus& q) {
   if (engine == ProductEngine::Fp64) return q.mul(constant, q.radix) >> 15 * plane & 0x7fff;
@@ -43,7 +38,8 @@ class TableBuilder {
            [&](int i) { return rows_ / 16 + (16 * half + i) % (rows_ / 16); });
     }
     fill(t.row_second, false, 4, [](int i) { return i; });
-    set(t.top.at[0], roots_.twiddle(1), q_);
+    for (int node = 1; node < 32; node++)
+      t.top[node / 2].at[node % 2] = layered(node, roots_.twiddle(node));
     fill(t.column_first_matrix, true, depth);
     fill(t.row_first_matrix, true, 4);
     fill(t.second_matrix, false, 4);
@@ -53,17 +49,23 @@ class TableBuilder {
   RowTables rows(int tile) const {
     RowTables t;
     const int first = rows_ + 4 * tile;
+    const Word factor = forward_ ? 1 : q_.invert(1 << log_n_);
     fill(t.first, true, 4, [&](int row) { return first + row; });
     for (int vector = 0; vector < 64; vector++) {
       const int node = first + vector % 4;
-      const Word twist = roots_.row_twist(node, vector / 4);
-      set(t.twist[vector].at[0], twist, q_);
-      set(t.twist[vector].at[1], q_.product(twist, roots_.twiddle(node)), q_);
+      const Word twist = q_.product(roots_.row_twist(node, vector / 4), factor);
+      t.twist[vector] = {q_.constant(twist), q_.constant(Wide(twist) * roots_.twiddle(node))};
     }
     return t;
   }
 
  private:
+  Constant layered(int index, Word w) const {
+    Constant twiddle = q_.constant(w);
+    if (forward_ && is_signed(index) && twiddle.quotient >> 31) twiddle.value -= q_.value;
+    return twiddle;
+  }
+
   template <int Vectors, class Node>
   void fill(StageTwiddles<Vectors>& t, bool strided, int depth, Node node_of) const {
     for (int vector = 0; vector < Vectors; vector++) {
@@ -71,8 +73,8 @@ class TableBuilder {
       const Word theta = roots_.exponent((node << depth) / 2);
       for (int i = 0; i < 16; i++) {
         const int element = tensor_element(strided, i / 4, i % 4) % (1 << depth);
-        set(t.layered[i / 2][vector].at[i % 2], roots_.stage_twiddle(node, i, depth), q_);
-        set(t.powers[i / 2][vector].at[i % 2], roots_.power(theta * element), q_);
+        t.layered[i / 2][vector].at[i % 2] = layered(i, roots_.stage_twiddle(node, i, depth));
+        t.powers[i / 2][vector].at[i % 2] = q_.constant(roots_.power(theta * element));
       }
     }
   }

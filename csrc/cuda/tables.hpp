@@ -17,23 +17,12 @@ struct alignas(16) Quad {
   Word at[4];
 };
 
-// w * 2^32: half the bytes of a Shoup pair, but a wider multiplication.
-struct MontgomeryTwiddle {
-  Word value;
-};
+// Which forward twiddles of a stage meet signed words, and are centred; see layers.cuh.
+FHE_INLINE constexpr bool is_signed(int index) { return index > 1 && index % 2; }
 
-FHE_INLINE Word mul_twiddle(Word x, MontgomeryTwiddle w, const Modulus& q) {
-  return q.montgomery(Wide(x) * w.value);
-}
-
-#ifdef FHE_MONTGOMERY_TWIDDLES
-using Twiddle = MontgomeryTwiddle;
-#else
-using Twiddle = Constant;
-#endif
-
-struct alignas(2 * sizeof(Twiddle)) Pair {
-  Twiddle at[2];
+// Twiddles 2p and 2p + 1 of a stage.
+struct alignas(16) Pair {
+  Constant at[2];
 };
 
 // Sixteen twiddles for each of `Vectors` vectors. Butterflies use those of four layers. Tensor
@@ -58,7 +47,7 @@ struct PrimeTables {
   StageTwiddles<2> column_first;
   StageTwiddles<16> column_second[2];  // the second is for columns of 512
   StageTwiddles<16> row_second;
-  Pair top;  // the ninth layer of a column of 512
+  Pair top[16];  // the twiddles of the first five layers, in order
   StageMatrix column_first_matrix, row_first_matrix, second_matrix;
 };
 
@@ -68,7 +57,8 @@ constexpr int kLogColumnTile = 9, kColumnTile = 1 << kLogColumnTile;  // one or 
 // Four rows of one prime in one direction.
 struct RowTables {
   StageTwiddles<4> first;
-  Pair twist[64];  // the row twist, alone and times the first layer's twiddle
+  // The row twist, alone and times the first layer's twiddle. The inverse also divides by N.
+  Pair twist[64];
 };
 
 struct Tables {

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..checks import one_of
+from ..checks import flag, one_of
 
 # In the order of the enums in csrc/cuda/tables.hpp.
 NTT_ENGINES = ("butterfly", "int8", "fp64", "fused")
@@ -40,15 +40,19 @@ class Tuning:
     tensor_warps: int = 4  # of every eight, in the fused engine
     wide_below: int = 4  # conversions of fewer blocks a multiprocessor get 16 warps, not 8
     fp64_fill: int = 101  # key products that fill this percentage of their fragments use FP64
+    clusters: bool = True  # for whole transforms, on a card that has them
+    whole_from: int = 1 << 24  # words of a conversion, from which whole transforms surround it
 
     def __post_init__(self) -> None:
         one_of("rows", self.rows, NTT_ENGINES)
         one_of("columns", self.columns, NTT_ENGINES)
         one_of("bconv", self.bconv, BCONV_ENGINES)
+        flag("clusters", self.clusters)
         for value, allowed in (
             (self.tensor_warps, range(1, 8)),
             (self.wide_below, range(1 << 20)),
             (self.fp64_fill, range(102)),
+            (self.whole_from, range(1 << 31)),
         ):
             if type(value) is not int or value not in allowed:
                 raise ValueError(f"{value!r} is not in {allowed}")
@@ -70,6 +74,8 @@ class Tuning:
             BCONV_ENGINES.index(self.bconv),
             self.tensor_warps,
             self.wide_below,
+            self.clusters,
+            self.whole_from,
         )
 
 

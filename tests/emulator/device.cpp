@@ -25,7 +25,7 @@ namespace {
 
 using fhe::Word;
 
-enum class State { Ready, AtWarpBarrier, AtBlockBarrier, Done };
+enum class State { AtWarpBarrier, AtBlockBarrier, AtClusterBarrier, Done };
 
 struct Thread {
   std::vector<void*> stack = std::vector<void*>(8192);
@@ -34,16 +34,22 @@ struct Thread {
   std::vector<std::pair<Word*, const Word*>> copies;
 };
 
-constexpr int kMaxThreads = 512, kGuardWords = 1024;
+struct Block {
+  std::vector<Thread> threads;
+  std::vector<uint4> shared;
+  Index index;
+};
+
+constexpr int kGuardWords = 1024;
 constexpr Word kJunk = 0xdeadbeef;
 std::mutex one_launch;
-std::vector<Thread> threads(kMaxThreads);
-std::vector<uint4> shared;
+std::vector<Block> cluster(8);
+Block* block;
 const std::function<void()>* body;
 void* scheduler;
 
 void pause_as(State state) {
-  Thread& thread = threads[threadIdx.x];
+  Thread& thread = block->threads[threadIdx.x];
   thread.state = state;
   switch_stack(&thread.top, scheduler);
 }
@@ -53,35 +59,52 @@ void thread_main() {
   pause_as(State::Done);
 }
 
-// Runs until every lane has left or waits for the block; says whether any waits.
-bool run_warp(int warp, int flip) {
-  for (;;) {
-    int in_warp = 0, in_block = 0;
+// Runs until every lane has left or waits for more than its warp.
+State run_warp(int warp, int flip) {
+  Thread* lanes = &block->threads[32 * warp];
+  do {
     for (int lane = 0; lane < 32; lane++) {
       threadIdx.x = 32 * warp + (lane ^ (flip & 31));
-      Thread& thread = threads[threadIdx.x];
-      if (thread.state != State::Done) switch_stack(&scheduler, thread.top);
-      in_warp += thread.state == State::AtWarpBarrier;
-      in_block += thread.state == State::AtBlockBarrier;
+      switch_stack(&scheduler, block->threads[threadIdx.x].top);
     }
-    if (in_warp % 32 || in_block % 32) throw fhe::cuda::Error("the lanes of a warp diverged");
-    if (!in_warp) return in_block;
+    for (int lane = 1; lane < 32; lane++) {
+      if (lanes[lane].state != lanes[0].state)
+        throw fhe::cuda::Error("the lanes of a warp diverged");
+    }
+  } while (lanes[0].state == State::AtWarpBarrier);
+  return lanes[0].state;
+}
+
+// Runs `count` members in turn, for as long as they all stop at `barrier`.
+template <class Run>
+State run_together(int count, int flip, State barrier, Run run) {
+  for (;;) {
+    const State state = run(flip & (count - 1));
+    for (int i = 1; i < count; i++) {
+      if (run(i ^ (flip & (count - 1))) != state) throw fhe::cuda::Error("a barrier was missed");
+    }
+    if (state != barrier) return state;
   }
 }
 
-void run_block(int flip) {
+void prepare(Block& block, Index index, std::size_t shared_words) {
+  block.index = index;
+  block.shared.assign((shared_words + kGuardWords) / 4, {kJunk, kJunk, kJunk, kJunk});
+  block.threads.resize(std::max<std::size_t>(block.threads.size(), blockDim.x));
   for (unsigned i = 0; i < blockDim.x; i++) {
-    void** end = threads[i].stack.data() + threads[i].stack.size();
+    void** end = block.threads[i].stack.data() + block.threads[i].stack.size();
     end[-2] = reinterpret_cast<void*>(thread_main);
-    threads[i].top = end - 8;
-    threads[i].state = State::Ready;
+    block.threads[i].top = end - 8;
   }
-  const int warps = blockDim.x / 32;
-  for (int waiting = warps; waiting;) {
-    waiting = 0;
-    for (int warp = 0; warp < warps; warp++) waiting += run_warp(warp ^ (flip & (warps - 1)), flip);
-    if (waiting % warps) throw fhe::cuda::Error("a warp missed a block barrier");
-  }
+}
+
+void run_cluster(int blocks, int flip) {
+  run_together(blocks, flip, State::AtClusterBarrier, [&](int rank) {
+    block = &cluster[rank];
+    blockIdx = block->index;
+    return run_together(blockDim.x / 32, flip, State::AtBlockBarrier,
+                        [&](int warp) { return run_warp(warp, flip); });
+  });
 }
 
 Word times(Word a, Word b) {
@@ -112,7 +135,12 @@ void __syncwarp() { pause_as(State::AtWarpBarrier); }
 
 namespace fhe::cuda {
 
-Word* shared_memory() { return &shared[0].x; }
+Word* shared_memory() { return &block->shared[0].x; }
+
+void await_cluster() { pause_as(State::AtClusterBarrier); }
+Word* in_block(int rank, Word* local) {
+  return &cluster[rank].shared[0].x + (local - shared_memory());
+}
 
 Word from_lane(Word x, int lane) {
   static Word offered[32];
@@ -126,11 +154,14 @@ Word from_lane(Word x, int lane) {
 // The target holds junk for as long as it may.
 void copy_quad_async(Word* to, const Word* from, bool) {
   std::fill_n(to, 4, kJunk);
-  threads[threadIdx.x].copies.push_back({to, from});
+  block->threads[threadIdx.x].copies.push_back({to, from});
 }
 
+void discard_line(const Word* line) { std::fill_n(const_cast<Word*>(line), 32, kJunk); }
+
 void await_copies() {
-  for (auto [to, from] : std::exchange(threads[threadIdx.x].copies, {})) std::copy_n(from, 4, to);
+  for (auto [to, from] : std::exchange(block->threads[threadIdx.x].copies, {}))
+    std::copy_n(from, 4, to);
 }
 
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }
@@ -138,9 +169,10 @@ void mma(double (&c)[4], const double (&a)[4], double b0, double b1) {
   matrix_product(c, a, b0, b1);
 }
 
-// Card 0 has an H100's shared memory; card 1 has too little for a limb of any ring but the
-// smallest.
-Device::Device(int index) : multiprocessors(4), max_shared_words((index ? 48 : 227) * 256) {}
+// Card 0 is like an H100. Card 1 has no clusters, and too little shared memory for a limb of any
+// ring but the two smallest.
+Device::Device(int index)
+    : multiprocessors(4), has_clusters(!index), max_shared_words((index ? 48 : 227) * 256) {}
 
 void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared_words, void*) {
   const std::lock_guard<std::mutex> lock(one_launch);
@@ -148,13 +180,18 @@ void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared
   body = static_cast<const std::function<void()>*>(kernel);
   gridDim = {unsigned(grid.x), unsigned(grid.y), unsigned(grid.z)};
   blockDim = {unsigned(count), 1, 1};
-  for (std::size_t block = 0; block < grid.x * grid.y * grid.z; block++) {
-    blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y),
-                unsigned(block / grid.x / grid.y)};
-    shared.assign((shared_words + kGuardWords) / 4, {kJunk, kJunk, kJunk, kJunk});
-    run_block(block % 2 ? -1 : 0);
-    for (std::size_t i = shared_words; i < 4 * shared.size(); i++) {
-      if (shared_memory()[i] != kJunk) throw Error("a kernel wrote past its shared memory");
+  for (std::size_t first = 0; first < grid.x * grid.y * grid.z; first += grid.cluster) {
+    for (std::size_t i = first; i < first + grid.cluster; i++) {
+      const Index index{unsigned(i % grid.x), unsigned(i / grid.x % grid.y),
+                        unsigned(i / grid.x / grid.y)};
+      prepare(cluster[i - first], index, shared_words);
+    }
+    run_cluster(grid.cluster, first / grid.cluster % 2 ? -1 : 0);
+    for (int rank = 0; rank < grid.cluster; rank++) {
+      const Word* words = &cluster[rank].shared[0].x;
+      for (std::size_t i = shared_words; i < 4 * cluster[rank].shared.size(); i++) {
+        if (words[i] != kJunk) throw Error("a kernel wrote past its shared memory");
+      }
     }
   }
   launches++;

@@ -23,6 +23,7 @@ extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
 void __syncwarp();
+using std::max;
 using std::min;
 
 template <class T>
@@ -38,10 +39,14 @@ namespace fhe::cuda {
 
 Word* shared_memory();
 Word from_lane(Word x, int lane);
+inline Word multiply_add(Word a, Word b, Word c) { return a * b + c; }
 inline int warp_index() { return threadIdx.x >> 5; }
 inline void await_previous() {}
+inline void admit_next() {}
 void copy_quad_async(Word* to, const Word* from, bool last_use);
+inline uint4 load_fresh(const uint4* from) { return *from; }
 void await_copies();
+void discard_line(const Word* line);
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1);
 
