@@ -15,6 +15,7 @@ from .errors import (
 )
 from .loading import load
 from .params import Parameters
+from .profiling import profile
 
 __version__ = "0.1.0"
 
@@ -43,6 +44,12 @@ __all__ = [
     "ops",
     "plan",
     "polyval",
+    "profile",
     "stack",
     "workloads",
 ]
+
+
+def __dir__() -> list[str]:
+    """Completion offers the public names, and not the layers."""
+    return [*__all__, "__version__"]

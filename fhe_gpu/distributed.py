@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from .backend.base import import_optional
+from .backend.libraries import import_optional
 from .checks import integer
 from .ckks import Ciphertext, Context, SecretKey, stack
 from .ckks.ciphertext import require_ciphertext

@@ -25,9 +25,16 @@ from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
 from .nn.interface import INTERFACE_KIND
-from .nn.network import Network
+from .nn.network import Network, network_of
 from .nn.program import Program
-from .nn.stored import NETWORK_KIND, check_program, read_steps, shapes_and_pack, stored_interface
+from .nn.stored import (
+    NETWORK_KIND,
+    check_program,
+    read_steps,
+    shapes_and_pack,
+    stored_bootstraps,
+    stored_interface,
+)
 from .params import Parameters, stored
 
 _MOST_AXES = 32
@@ -243,11 +250,12 @@ def _interface(reader: Reader, params: Parameters) -> tuple[dict[str, object], A
 def _network(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     input_shape, output_shape, pack = shapes_and_pack(reader.description, params)
     check_program(reader, input_shape, output_shape)
+    bootstraps = stored_bootstraps(reader, params)
 
     def read() -> Network:
         program = Program(read_steps(reader), input_shape, output_shape)
         try:
-            return Network(program, params, pack)
+            return network_of(program, params, pack, bootstraps)
         except (DepthError, ValueError) as error:
             raise damaged(str(error).partition(". ")[0]) from None
 

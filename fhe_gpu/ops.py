@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .ckks import Ciphertext, Context
 from .ckks.ciphertext import require_ciphertext
 from .ckks.context import evaluator_of
 from .ckks.encrypted import Encrypted
+from .ckks.layout import Layout
 from .ckks.plaintext import as_plaintext
 
 __all__ = [
@@ -88,10 +90,16 @@ def sum_of_products(xs: Iterable[Ciphertext], ys: Iterable[object]) -> Ciphertex
             f"xs and ys must be equally long and not empty, but have {len(lefts)} and {len(rights)}"
         )
     level = _common_level([*lefts, *rights])
-    total = _product(lefts[0], rights[0], level)
-    for x, y in zip(lefts[1:], rights[1:], strict=True):
-        total += _product(x, y, level)
-    return rescale(total)
+    evaluator, pairs = lefts[0]._evaluator, list(zip(lefts, rights, strict=True))
+    encrypted = [
+        (x._in(evaluator), y._in(evaluator)) for x, y in pairs if isinstance(y, Ciphertext)
+    ]
+    products = (_product(x, y, level) for x, y in pairs if not isinstance(y, Ciphertext))
+    if encrypted:
+        layout = reduce(Layout.merged, (x._layout for pair in encrypted for x in pair))
+        words = evaluator.tensor_sum(level, [(x._at(level), y._at(level)) for x, y in encrypted])
+        return rescale(sum(products, Product(evaluator, words, level, layout)))
+    return rescale(reduce(Product.__add__, products))
 
 
 def rotate_many(x: Ciphertext, steps: Iterable[int]) -> list[Ciphertext]:

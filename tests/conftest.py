@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fhe_gpu as fhe
-from fhe_gpu.backend.cuda import find_card
+from fhe_gpu.backend.gpus import find_gpu
 
 
 def pytest_addoption(parser):
@@ -14,7 +14,7 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:
-            find_card(None)
+            find_gpu(None)
         except fhe.DeviceError as error:
             refuse = pytest.fail if item.config.getoption("--require-gpu") else pytest.skip
             refuse(str(error))

@@ -79,6 +79,14 @@ def test_real_vectors_halve_eval_mod_and_pairs_share_all_stages(rng):
         assert [call.args[1].words.shape[1] for call in eval_mod.call_args_list] == [polynomials]
 
 
+@pytest.mark.parametrize("options", [{}, {"minimal_keys": True}, {"zero_mean": True}], ids=str)
+def test_complex_vectors_with_slots_to_spare_take_one_eval_mod(options, rng):
+    stages = fhe.circuits.bootstrap.stages
+    with mock.patch.object(stages, "eval_mod", wraps=stages.eval_mod) as eval_mod:
+        check(*setting("cpu", slots=256, **options), square(rng, 3, 256), 19)
+    assert [call.args[1].words.shape[1] for call in eval_mod.call_args_list] == [3]
+
+
 @pytest.mark.parametrize("slim", [False, True])
 def test_every_level_and_larger_bounds(device, slim, rng):
     ctx, secret, boot = setting(device, slim=slim)

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from fhe_gpu.backend import Engines
-from fhe_gpu.backend.cuda import find_card
+from fhe_gpu.backend.gpus import find_gpu
 from fhe_gpu.backend.tuning import SHIPPED, Tuning, cache_file, load_tuning, store_tuning
 from fhe_gpu.cli import main
 from fhe_gpu.cli.tune import fastest
@@ -62,7 +62,7 @@ def test_the_search_takes_clear_gains_and_ignores_noise():
 @pytest.mark.gpu
 def test_tuning_stores_a_choice_for_this_card():
     assert main(["tune", "--log-n", "12"]) == 0
-    name = find_card(0).name
+    name = find_gpu(0).name
     assert load_tuning(name, 12) == Tuning(**json.loads(cache_file().read_text())[name]["12"])
 
 

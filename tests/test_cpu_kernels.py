@@ -61,7 +61,10 @@ def test_word_by_word_operations(ring, rng):
         (ring.add(primes, x, y), a + b),
         (ring.add(primes, x, y, subtract=True), a - b),
         (ring.multiply(primes, x, y[:, :, :1], plus=x), a * b0 + a),
-        (ring.tensor(primes, x, y), np.concatenate([a0 * b0, a0 * b1 + a1 * b0, a1 * b1], axis=2)),
+        (
+            ring.tensor(primes, (x, y)),
+            np.concatenate([a0 * b0, a0 * b1 + a1 * b0, a1 * b1], axis=2),
+        ),
         (
             ring.combine(primes, [(x[:, :, :1], (k, 0)) for k in range(20)], offset=(9, 0)),
             190 * a0 + 9,

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from collections import OrderedDict
+from itertools import compress, product
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from support import insecure, precision_bits
 from support.files import edited, load, saved
 
 import fhe_gpu as fhe
+from fhe_gpu.nn import schedule
+from fhe_gpu.nn.program import Program, Step
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -146,6 +149,38 @@ def test_a_residual_network_with_bootstrapping(device, depth, bootstraps):
     *_, total, _ = net.summary().splitlines()
     assert total.split()[:2] == ["total", "43"]
     assert int(total.split()[3]) <= bootstraps
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bootstraps_go_where_an_exhaustive_search_puts_them(seed):
+    rng, depth = np.random.default_rng(seed), 3
+    steps = [Step("input", "", 1)]
+    for i in range(1, 7):
+        steps.append(Step("product", "", 1, (i - 1, int(rng.integers(i)))))
+    program, weights = Program(steps, (1,), (1,)), rng.random(7)
+
+    def seconds(bootstraps):
+        try:
+            tasks = schedule.scheduled(program, depth, bootstraps)[1:]
+        except fhe.DepthError:
+            return np.inf
+        return sum(2 if task.is_bootstrap else weights[task.step] * task.level for task in tasks)
+
+    places = sorted({(i, j) for i, step in enumerate(steps) for j in step.sources if j})
+    least = min(
+        seconds(tuple(compress(places, mask))) for mask in product([0, 1], repeat=len(places))
+    )
+    found = schedule.cheapest(program, depth, lambda i, level: weights[i] * level, lambda _: 2)
+    assert found.seconds == pytest.approx(least) == seconds(found.bootstraps)
+
+
+def test_a_stored_network_keeps_its_bootstraps(tmp_path, monkeypatch):
+    net = compiled(residual, (3, 8, 8), parameters=insecure(9, bootstrap=True))[0]
+    net.save(tmp_path / "net")
+    monkeypatch.delattr("fhe_gpu.nn.costs.cheapest")
+    for twin in (fhe.load(tmp_path / "net", allow_insecure=True), pickle.loads(pickle.dumps(net))):
+        assert twin.summary() == net.summary()
+        assert twin.rotation_steps == net.rotation_steps
 
 
 def test_parameters_are_secure_and_bootstrap_only_if_needed():

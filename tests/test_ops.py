@@ -7,6 +7,19 @@ from support import on_host, precision_bits
 import fhe_gpu as fhe
 
 
+@pytest.mark.parametrize("keyswitch", ["hybrid", "klss"])
+def test_low_levels_switch_keys_with_fewer_special_primes_and_lose_nothing(device, keyswitch, rng):
+    ctx = fhe.Context(
+        fhe.Parameters(9, log_n=12, dnum=2, security=None), device, keyswitch=keyswitch
+    )
+    secret, values, params = ctx.keygen(rotations=[1]), rng.uniform(-1, 1, 2048), ctx.params
+    counts = [len(params._special_at(level)) for level in range(10)]
+    assert (counts[0], counts[-1]) == (3, len(params.special))
+    for level in range(10):
+        x = secret.encrypt(values, level=level)
+        assert precision_bits(secret.decrypt(x.rotate(1)), np.roll(values, -1)) > 26
+
+
 def test_the_steps_of_a_product(ctx, secret, rng):
     a, b = rng.uniform(-1, 1, (2, 3, 100))
     x, y = ctx.encrypt(a), ctx.encrypt(b, level=3)

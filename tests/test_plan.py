@@ -34,6 +34,15 @@ def run(plan, function, device, *values, **options):
     return result, secret.decrypt(result), used
 
 
+def test_time_and_memory_follow_the_work():
+    one, four = (fhe.plan(lambda x: x * x, (count << 20,)) for count in (1, 4))
+    assert four.seconds == pytest.approx(4 * one.seconds, rel=0.05)
+    argument = 16 * one.parameters.limbs(1) << 20
+    assert one.key_bytes == four.key_bytes
+    assert 2 * argument < one.peak_bytes - one.key_bytes < 40 * argument
+    assert four.peak_bytes - four.key_bytes == 4 * (one.peak_bytes - one.key_bytes)
+
+
 def test_a_levelled_plan(device, rng):
     values = rng.uniform(-1, 1, (64, 30)), rng.uniform(-1, 1, 3)
     plan, sampled = fhe.plan(model, (64, 30), 3), fhe.plan(model, *values)

@@ -102,14 +102,15 @@ with ThreadPoolExecutor(24) as pool:
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"
 
 
-class Interrupting:
-    def __init__(self, kernels, after):
-        self.kernels, self.calls, self.after = kernels, itertools.count(), after
+def interrupting(after):
+    calls = itertools.count(1)
 
-    def __getattr__(self, name):
-        if next(self.calls) == self.after:
+    def watcher(backend, call, proceed):
+        if next(calls) == after:
             raise KeyboardInterrupt
-        return getattr(self.kernels, name)
+        proceed()
+
+    return watcher
 
 
 @pytest.mark.parametrize("after", [3, 20, 45])
@@ -120,7 +121,7 @@ def test_an_interrupt_changes_nothing(device, after):
 
     def again_after_an_interrupt(work):
         with (
-            mock.patch.object(backend, "kernels", Interrupting(backend.kernels, after)),
+            backend.watched_by(interrupting(after)),
             pytest.raises(KeyboardInterrupt),
         ):
             work()

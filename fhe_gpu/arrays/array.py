@@ -36,7 +36,6 @@ def _through(function: Callable[..., Any], swapped: bool = False) -> Any:
     def method(self: EncryptedArray, *args: Any, **kwargs: Any) -> Any:
         return HANDLERS[function](*((*args, self) if swapped else (self, *args)), **kwargs)
 
-    method.__doc__ = f"Like ``numpy.{function.__name__}``."
     return method
 
 
@@ -44,7 +43,8 @@ class EncryptedArray(Container):
     """Encrypted values of any shape, with NumPy's operators, methods and functions. Immutable.
 
     Made by ``fhe.array``; ``secret.decrypt`` reads it. With ``Parameters(bootstrap=True)`` it
-    bootstraps by itself. docs/arrays.md lists what it supports, and what each operation costs.
+    bootstraps by itself. Members without a description mean what NumPy's do, and docs/arrays.md
+    lists what each costs.
     """
 
     __pandas_priority__ = 10_000

@@ -97,9 +97,12 @@ class Encrypting:
         return polyval(poly, x)
 
     def bootstrap(self, x: Ciphertext, bound: float = 1.0) -> Ciphertext:
-        if x.slots not in self._bootstrappers:
-            self._bootstrappers[x.slots] = Bootstrapper(Context._of(self.evaluator), slots=x.slots)
-        return self._bootstrappers[x.slots](x, bound)
+        return self.bootstrapper(x.slots)(x, bound)
+
+    def bootstrapper(self, slots: int) -> Bootstrapper:
+        if slots not in self._bootstrappers:
+            self._bootstrappers[slots] = Bootstrapper(Context._of(self.evaluator), slots=slots)
+        return self._bootstrappers[slots]
 
     def expect(
         self, what: str, x: Vectors, places: Callable[[], Array], interval: Interval

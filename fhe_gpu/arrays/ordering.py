@@ -53,11 +53,13 @@ def greater(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> Encry
 
 
 def relu(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
+    """max(x, 0), to within 2^-bits of the interval's radius."""
     x = on_interval("relu", x, interval, bits)
     return known(x * _signs("relu", x, None, bits, 0), 0, max(x.interval[1], 0))
 
 
 def absolute(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
+    """To within 2^-bits of the interval's radius."""
     x = on_interval("abs", x, interval, bits)
     return known(x * sign(x, bits=bits), 0, x._packed.interval.radius)
 
@@ -70,6 +72,7 @@ def maximum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> Encry
 
 
 def minimum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
+    """Like ``maximum``."""
     a, b = _pair("minimum", a, b, interval, bits)
     return -maximum(-a, -b, bits=bits)
 

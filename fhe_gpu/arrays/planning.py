@@ -12,13 +12,15 @@ import numpy as np
 
 from ..backend import Array
 from ..checks import flag, integer
-from ..ckks.keys import ROTATION, KeyShape, required_levels
+from ..ckks.layout import Layout
+from ..ckks.rehearsal import Rehearsal
 from ..errors import ParameterError
 from ..params import Parameters
 from ..params.chain import HEADROOM_BITS
 from ..params.security import RING_SIZES
 from .array import EncryptedArray, plain, stated
 from .interval import Interval
+from .machine import Encrypting
 from .packed import Packed
 from .placement import Placement, Shape
 from .tracing import UNBOUNDED, Tracer
@@ -32,9 +34,12 @@ class Plan:
     """What ``fhe.plan`` found. It is a circuit for ``Context(plan.parameters).keygen``.
 
     Attributes:
+        parameters: the smallest that are secure.
         depth: the levels that the function would use with no bootstrap.
         bootstraps: the ciphertexts that it bootstraps.
         key_bytes: the memory of all its public keys.
+        peak_bytes: the most GPU memory in use at once, with keys, tables and arguments.
+        seconds: the cost model's time on an H100, without encoding plain operands.
         result: with samples, what the function returns for them, under the same approximations.
         problems: with samples, each value that left its interval or the modulus.
     """
@@ -43,6 +48,8 @@ class Plan:
     depth: int
     bootstraps: int
     key_bytes: int
+    peak_bytes: int
+    seconds: float
     problems: list[str]
     rotation_steps: dict[int, int] = field(repr=False)
     result: Any = field(repr=False)
@@ -92,19 +99,45 @@ def plan(
 
     tracer = Tracer(params.slots, params)
     result = _run(fn, tracer, inputs, interval)
-    levels = required_levels(params) | {
-        f"{ROTATION}{step}": level for step, level in tracer.steps.items()
-    }
-    keys = [KeyShape.of(params, name, level) for name, level in levels.items()]
     return Plan(
         params,
         depth,
         sum(tracer.bootstrapped.values()),
-        sum(16 * len(key.primes) * key.digits * params.slots for key in keys),
+        *_rehearsed(fn, tracer, Rehearsal(params), blank, interval),
         list(tracer.problems.values()),
         tracer.steps,
         None if inputs[0][1] is None else _values(result),
     )
+
+
+def _rehearsed(
+    fn: Callable[..., Any],
+    tracer: Tracer,
+    rehearsal: Rehearsal,
+    inputs: list[tuple[Shape, Any]],
+    interval: Any,
+) -> tuple[int, int, float]:
+    """The bytes of the keys, the peak bytes and the seconds of what ``tracer`` has seen."""
+    rehearsal.declare(tracer.steps)
+    machine, memory = Encrypting(rehearsal), rehearsal.backend.memory
+    key_bytes = memory.peak = memory.used
+    for slots in tracer.bootstrapped:
+        machine.bootstrapper(slots)
+    arguments = []
+    for shape, dtype in inputs:
+        placement, is_complex = Placement.fresh(shape, tracer.capacity), np.dtype(dtype).kind == "c"
+        data = rehearsal.ciphertext(
+            tracer.depth, Layout(placement.vectors, placement.slots, is_complex)
+        )
+        arguments.append(
+            EncryptedArray(Packed(machine, data, placement, True, _known(interval, is_complex)))
+        )
+    seconds = rehearsal.seconds(lambda: fn(*arguments))
+    return key_bytes, memory.peak, seconds
+
+
+def _known(interval: Any, is_complex: bool) -> Interval:
+    return Interval() if interval is None else stated(interval, is_complex)
 
 
 def _fitting(depth: int, scale_bits: int, log_n: int) -> Parameters | None:
@@ -149,7 +182,7 @@ def _run(
                 np.dtype(getattr(given, "dtype", given)),
                 values,
             )
-            known = Interval() if interval is None else stated(interval, data.dtype.kind == "c")
+            known = _known(interval, data.dtype.kind == "c")
             tracer.expect("an input", data, placement.places, known)
             yield EncryptedArray(Packed(tracer, data, placement, True, known))
 

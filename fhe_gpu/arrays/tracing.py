@@ -1,4 +1,4 @@
-"""The trace back end: a machine with no keys, which notes what a real one would need."""
+"""A machine with no keys, which follows levels and clear values, and notes what is needed."""
 
 from __future__ import annotations
 

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DeviceError
 from ..params.primes import Primes, root_of_unity
-from .protocol import Array, Kernels
+from .calls import Launch
+from .libraries import import_optional, is_instance, plain_tensor
+from .protocol import Array
+from .watching import Watched
 
 Shape = tuple[int, ...]
 
 
-class Backend:
+class Backend(Watched):
     """Memory and kernels on one device; as it stands, on the host.
 
     Work on a back end's arrays happens inside ``with backend:``, which may be nested.
@@ -25,9 +27,9 @@ class Backend:
 
     name: str
     xp: Any = np
-    kernels: Kernels
     scratch_bytes: int  # an operation that would need more splits its batch
     fuses = False
+    has_words = True
     replays = False  # whether a recorded graph is faster than the calls themselves
 
     def __init__(self, log_n: int, primes: Primes) -> None:
@@ -95,9 +97,9 @@ class Backend:
     def alias(self, arena: Array, offset: int, shape: Shape, dtype: Any, strides: Shape) -> Array:
         return np.ndarray(shape, dtype, arena, offset, strides)
 
-    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], object]:
+    def capture(self, launches: Sequence[Launch]) -> Callable[[], object]:
         """Kernel calls as one."""
-        return lambda: [call() for call in calls]
+        return lambda: [launch.call.run(self._native) for launch in launches]
 
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         """Whether a key product of this shape should run on FP64 tensor cores."""
@@ -120,26 +122,3 @@ class Backend:
 
 def fresh_seed() -> bytes:
     return secrets.token_bytes(32)
-
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    """isinstance, without importing a library that the program does not use."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def plain_tensor(tensor: Any) -> Any:
-    """Without autograd, lazy flags, or a narrow float type that other libraries lack."""
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
-
-
-def import_optional(name: str) -> Any:
-    try:
-        return __import__(name)
-    except ImportError as error:
-        extra = {"cupy": "cuda", "sklearn": "demo", "distributed": "dask", "scipy": "torch"}.get(
-            name, name
-        )
-        raise DeviceError(
-            f"{name} cannot be imported ({error}). Install fhe_gpu with its [{extra}] extra."
-        ) from error

@@ -33,4 +33,4 @@ class CpuBackend(Backend):
     def __init__(self, log_n: int, primes: Primes, instruction_set: str | None = None) -> None:
         super().__init__(log_n, primes)
         chosen = instruction_set or instruction_sets()[0]
-        self.kernels = cpu.Ring(log_n, primes, self.roots, thread_count(), chosen)
+        self._use(cpu.Ring(log_n, primes, self.roots, thread_count(), chosen))

@@ -1,8 +1,6 @@
 """The CUDA kernels, with CuPy for memory and streams."""
 
-import importlib
 import math
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,70 +12,15 @@ import numpy as np
 
 from ..errors import DeviceError, ForkError, OutOfMemoryError
 from ..params import Primes
-from .base import Backend, Shape, import_optional, is_instance, plain_tensor
+from .base import Backend, Shape
+from .calls import Launch
+from .gpus import Gpu, cuda_extension, process
+from .libraries import import_optional, is_instance, plain_tensor
 from .pool import Pool
 from .protocol import Array
 from .tuning import Tuning, fragment_fill
 
 _WORD = np.dtype(np.uint32)
-
-
-class _Process:
-    started = forked = False  # has used CUDA; is the child of a fork after that
-
-    def after_fork(self) -> None:
-        self.forked = self.started
-
-
-_process = _Process()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_process.after_fork)
-
-
-class Card(NamedTuple):
-    ordinal: int
-    name: str
-    memory: int
-
-
-def find_card(index: int | None) -> Card:
-    """The card of that index, or CuPy's current one.
-
-    Raises:
-        DeviceError: with what is missing.
-    """
-    _extension()
-    cupy = import_optional("cupy")
-    if _process.forked:
-        raise ForkError
-    try:
-        count = cupy.cuda.runtime.getDeviceCount()
-        index = cupy.cuda.runtime.getDevice() if index is None else index
-        if index >= count:
-            raise DeviceError(f"there is no cuda:{index}; this machine has {count} GPU(s).")
-        card = cupy.cuda.runtime.getDeviceProperties(index)
-    except RuntimeError as error:
-        raise DeviceError(
-            f"CUDA cannot start ({error}). It needs an NVIDIA GPU and driver 580 or newer."
-        ) from error
-    _process.started = True
-    name = card["name"].decode()
-    if card["major"] < 8:
-        raise DeviceError(
-            f"{name} has compute capability {card['major']}.{card['minor']}, but the kernels need "
-            '8.0 (Ampere) or newer. Use device="cpu".'
-        )
-    return Card(index, name, card["totalGlobalMem"])
-
-
-def _extension() -> Any:
-    try:
-        return importlib.import_module("fhe_gpu_kernels.cuda")
-    except ImportError as error:
-        raise DeviceError(
-            f"this installation has no CUDA kernels ({error}). Reinstall on Linux, with either "
-            "network access or nvcc on PATH."
-        ) from error
 
 
 class _ForeignStream(NamedTuple):
@@ -97,7 +40,7 @@ class CudaBackend(Backend):
     replays = True
 
     def __init__(
-        self, log_n: int, primes: Primes, card: Card, tuning: Tuning, key_memory: int | None = None
+        self, log_n: int, primes: Primes, card: Gpu, tuning: Tuning, key_memory: int | None = None
     ) -> None:
         super().__init__(log_n, primes)
         self.xp = cupy = import_optional("cupy")
@@ -112,7 +55,7 @@ class CudaBackend(Backend):
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
         self._stream = cupy.cuda.Stream.null
-        extension = _extension()
+        extension = cuda_extension()
         self._failure = extension.Error
         try:
             with cupy.cuda.Device(card.ordinal):
@@ -126,11 +69,11 @@ class CudaBackend(Backend):
                 f"{card.name} cannot be used ({error}). Check the driver, and install fhe_gpu "
                 "with its [cuda] extra."
             ) from error
-        self.kernels = self._ring
+        self._use(self._ring)
 
     def __enter__(self) -> None:
         cuda = self.xp.cuda
-        if _process.forked:
+        if process.forked:
             raise ForkError
         self._lock.acquire()
         try:
@@ -169,7 +112,7 @@ class CudaBackend(Backend):
     @contextmanager
     def following_torch(self, follow: bool) -> Iterator[None]:
         cuda, torch = self.xp.cuda, sys.modules.get("torch")
-        if _process.forked:
+        if process.forked:
             raise ForkError
         with cuda.Device(self._index):
             stream = nullcontext()
@@ -225,17 +168,46 @@ class CudaBackend(Backend):
         memory = self.xp.cuda.UnownedMemory(arena.data.ptr, len(arena), arena, self._index)
         return self.xp.ndarray(shape, dtype, self.xp.cuda.MemoryPointer(memory, offset), strides)
 
-    def capture(self, calls: Sequence[Callable[[], None]]) -> Callable[[], object]:
-        stream = self.xp.cuda.Stream(non_blocking=True)
-        stream.begin_capture()
+    def capture(self, launches: Sequence[Launch]) -> Callable[[], object]:
+        """Each lane is a stream, and so a branch of the graph."""
+        if not launches:
+            return lambda: None
+        lanes = 1 + max(launch.lane for launch in launches)
+        main, *sides = streams = [self.xp.cuda.Stream(non_blocking=True) for _ in range(lanes)]
+        awaited, events = {i for launch in launches for i in launch.waits}, dict[int, object]()
+        main.begin_capture()
         try:
-            self._ring.use_stream(stream.ptr)
-            for call in calls:
-                call()
+            for side in sides:
+                side.wait_event(self._mark(main))
+            for i, (call, lane, waits, _) in enumerate(launches):
+                for j in waits:
+                    streams[lane].wait_event(events[j])
+                self._ring.use_stream(streams[lane].ptr)
+                call.run(self._ring)
+                if i in awaited:
+                    events[i] = self._mark(streams[lane])
         finally:
             self._ring.use_stream(self._stream.ptr)
-            graph = stream.end_capture()
-        return partial(_launch, graph, calls)
+            for side in sides:
+                main.wait_event(self._mark(side))
+            graph = main.end_capture()
+        return cast(Callable[[], object], graph.launch)
+
+    def _mark(self, stream: Any) -> object:
+        return stream.record(self.xp.cuda.Event(disable_timing=True))
+
+    def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
+        cuda = self.xp.cuda
+        start, end = cuda.Event(), cuda.Event()
+        start.record(self._stream)
+        work()
+        end.record(self._stream)
+
+        def seconds() -> float:
+            end.synchronize()
+            return float(cuda.get_elapsed_time(start, end)) / 1000
+
+        return seconds
 
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         return fragment_fill(items, digits, parts) >= self._fp64_fill
@@ -251,11 +223,6 @@ class CudaBackend(Backend):
         if like == "torch":
             return import_optional("torch").from_dlpack(array)
         return array.get() if like == "numpy" else array
-
-
-def _launch(graph: Any, operands: object) -> None:
-    """Whoever holds this call keeps the graph's operands alive."""
-    graph.launch()
 
 
 def _upload(cupy: Any, pool: Pool, data: memoryview) -> Array:

@@ -9,7 +9,8 @@ from ..errors import DeviceError
 from ..params import Primes
 from .base import Backend
 from .cpu import CpuBackend
-from .cuda import CudaBackend, find_card
+from .cuda import CudaBackend
+from .gpus import find_gpu
 from .tuning import Engines, load_tuning
 
 
@@ -22,7 +23,7 @@ def open_backend(
     if match[0] == "cpu":
         return CpuBackend(log_n, primes)
     try:
-        card = find_card(int(match[1]) if match[1] else None)
+        card = find_gpu(int(match[1]) if match[1] else None)
         tuning = load_tuning(card.name, log_n).overridden(engines)
         return CudaBackend(log_n, primes, card, tuning, key_memory)
     except DeviceError as error:

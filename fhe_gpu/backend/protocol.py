@@ -49,6 +49,10 @@ class Conversion(Protocol):
     def scratch_limbs(self) -> int:
         """For each polynomial that is converted."""
 
+    @property
+    def jobs(self) -> list[tuple[int, int]]:
+        """How many sources and targets each of its conversions has."""
+
 
 class Kernels(Protocol):
     def basis(self, limbs: Sequence[Limb]) -> Basis: ...
@@ -137,6 +141,8 @@ class Kernels(Protocol):
         every index j with j >> log_run = i.
         """
 
+
+class FusedKernels(Kernels, Protocol):
     def switch_key(
         self,
         up: Conversion,
@@ -150,7 +156,7 @@ class Kernels(Protocol):
         scratch: Array,
     ) -> None:
         """The product unless b is None, then ``convert`` of the last part, ``inner_product``,
-        ``add`` of the other parts and ``divide``, in five kernels. Only where ``Backend.fuses``.
+        ``add`` of the other parts and ``divide``, in five kernels.
         """
 
     def rotate_extended(
@@ -167,5 +173,5 @@ class Kernels(Protocol):
         scratch: Array,
     ) -> None:
         """``convert`` of ``own``, then ``rotated_sums`` of x with the key and no factor, in three
-        kernels. Only where ``Backend.fuses``.
+        kernels.
         """

@@ -4,7 +4,7 @@ import itertools
 import statistics
 from collections.abc import Callable, Sequence
 
-from .base import import_optional
+from .libraries import import_optional
 
 
 def microseconds(

@@ -15,12 +15,13 @@ from ..backend import Array
 from ..backend.protocol import MOST_SUMS
 from ..ckks.evaluator import Evaluator
 from ..ckks.layout import Layout
+from ..cost.ratios import GIANT_STEP
 from ..rns import SwitchKey
 from ..rns.hoisting import Factors, Rotation
 from ..rns.ring import PLANS, planned
 from .diagonals import Diagonals, shortest_period
 
-_GIANT_COST = 3.9  # in hoisted baby steps
+_A_KEY = 0.15  # in hoisted baby steps: the price put on the memory of one more
 _ENCODED_AT_ONCE = 4
 
 
@@ -41,7 +42,9 @@ class Split(NamedTuple):
         babies, giants = (sum(map(bool, steps)) for steps in self)
         passes = -(-len(self.giants) // MOST_SUMS)
         # Every pass repeats the baby steps' key products, and reads no more than they do.
-        return babies * (passes if hoisted else _GIANT_COST + passes / 4) + giants * _GIANT_COST
+        return (
+            babies * (passes + _A_KEY if hoisted else GIANT_STEP + passes / 4) + giants * GIANT_STEP
+        )
 
     def steps(self, hoisted: bool) -> set[int]:
         """Those that should have keys."""
@@ -98,7 +101,8 @@ class MatrixProduct:
         )
         with evaluator.backend:
             factors = hoisting.empty_factors(level, len(matrix), period)
-            for first in evaluator.progress("diagonals", range(0, len(matrix), _ENCODED_AT_ONCE)):
+            count = len(matrix) if evaluator.backend.has_words else 0
+            for first in evaluator.progress("diagonals", range(0, count, _ENCODED_AT_ONCE)):
                 pairs = self._order[first : first + _ENCODED_AT_ONCE]
                 values = np.array([np.roll(matrix[g + b], g) for g, b in pairs], complex)
                 coefficients = encoder.encode(values, Layout(len(values), period, True))

@@ -12,10 +12,8 @@ import numpy as np
 
 from ..backend import Array
 from ..ckks.evaluator import Evaluator
+from ..cost.ratios import RESCALE, SUM_OF_TERMS
 from ..rns.ring import Gaussian
-
-# Beside one multiplication of ciphertexts.
-_RESCALE_COST, _LOWERING_COST = 0.4, 0.2
 
 
 class Scaled(NamedTuple):
@@ -79,11 +77,7 @@ class Sum(NamedTuple):
         for k in range(max(made), 1, -1):
             made |= set(_factors(k)) if k in made else set()
         lowered = sum(depth_of_power(k) < below for k, below in operands)
-        return (
-            len(made)
-            + sum(1 if s.products else _RESCALE_COST for s in sums)
-            + _LOWERING_COST * lowered
-        )
+        return len(made) + sum(1 if s.products else SUM_OF_TERMS for s in sums) + RESCALE * lowered
 
 
 def _factors(k: int) -> tuple[int, int]:

@@ -45,8 +45,9 @@ class Context:
         key_memory: the most bytes of keys to hold on the GPU. The rest stay in host memory, and
             are read from there each time that they are used.
         progress: show a bar while keys or tables take more than a few seconds.
+        scheduler: let graphs batch, slice, reorder and overlap their work. The words are the same.
 
-    All engines give the same words, and ``"auto"`` takes the fastest measured. ``ntt``, ``bconv``
+    All engines give the same words, and ``"auto"`` takes the fastest. ``ntt``, ``bconv``
     and ``inner_product`` choose between GPU kernels, so they change nothing on the CPU.
 
     Raises:
@@ -66,6 +67,7 @@ class Context:
         klss_block: int | None = None,
         key_memory: int | None = None,
         progress: bool = True,
+        scheduler: bool = True,
     ) -> None:
         if not isinstance(params, Parameters):
             raise TypeError(
@@ -83,7 +85,10 @@ class Context:
             if key_memory < 0 or keyswitch == "klss":
                 raise ValueError('key_memory must be 0 or more bytes, and needs keyswitch="hybrid"')
         klss = KlssShape.of(params, klss_block) if keyswitch == "klss" else None
-        self._evaluator = Evaluator(params, Options(device, engines, klss, key_memory, progress))
+        if keyswitch == "auto" and key_memory is None:
+            klss = KlssShape.if_faster(params)
+        options = Options(device, engines, klss, key_memory, progress, flag("scheduler", scheduler))
+        self._evaluator = Evaluator(params, options)
 
     @classmethod
     def _of(cls, evaluator: Evaluator) -> "Context":

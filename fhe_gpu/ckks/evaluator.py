@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from tqdm import tqdm
 
-from ..backend import Array, Engines, Limb, open_backend
+from ..backend import Array, Backend, Engines, Limb, open_backend
 from ..backend.graph import unrecorded
 from ..errors import DepthError, MissingKeyError
 from ..params import Parameters
@@ -42,6 +42,7 @@ class Options(NamedTuple):
     klss: KlssShape | None = None
     key_memory: int | None = None
     progress: bool = True
+    scheduler: bool = True
 
 
 # A key's level, its seed and its first halves, by its name.
@@ -49,10 +50,12 @@ PackedKeys = dict[str, tuple[int, bytes, Array]]
 
 
 class Evaluator:
-    def __init__(self, params: Parameters, options: Options) -> None:
+    def __init__(
+        self, params: Parameters, options: Options, backend: Backend | None = None
+    ) -> None:
         self.params, self.options, klss = params, options, options.klss
         primes = params._key_primes + (klss.auxiliary if klss else ())
-        self.backend = open_backend(
+        self.backend = backend or open_backend(
             options.device, params.log_n, primes, options.engines, options.key_memory
         )
         self.ring = Ring(self.backend)
@@ -141,17 +144,18 @@ class Evaluator:
     def encrypt(self, level: int, message: Array) -> Array:
         """Under the public key, modulo QP. Dividing by P leaves only the noise of rounding."""
         ring, key = self.ring, self.keys.encryption
-        primes, extended = self.params.levels[level], self.switcher.extended(level)
+        primes, special = self.params.levels[level], self.params.special
+        extended, (basis, division) = primes + special, self._encryption(level)
 
         def work(out: Array, message: Array) -> None:
             items = out.shape[1]
             blind = ring.from_reals(extended, ring.ternary(items))
             zero = self.backend.words(len(extended), items, 2)
-            basis, first, both = self._key_basis(level), bytes([0]), bytes([0, 1])
+            first, both = bytes([0]), bytes([0, 1])
             ring.kernels.inner_product(basis, zero, blind, None, key, first, both, False)
-            noise = extended_noise(ring, extended, self.params.special, items, 2)
+            noise = extended_noise(ring, extended, special, items, 2)
             ring.add(extended, zero, noise, out=zero)
-            self.switcher.division(level, level).into(out, zero)
+            division.into(out, zero)
             ring.add(primes, out, message, out=out)
 
         with self.backend:
@@ -159,9 +163,11 @@ class Evaluator:
             return ring.in_chunks(work, 10 * len(extended), out, message)
 
     @planned
-    def _key_basis(self, level: int) -> object:
-        indices = [self.ring.index[q] for q in self.switcher.extended(level)]
-        return self.ring.kernels.basis([Limb(k, i, key_limb=k) for i, k in enumerate(indices)])
+    def _encryption(self, level: int) -> tuple[object, Division]:
+        primes, special = self.params.levels[level], self.params.special
+        indices = [self.ring.index[q] for q in primes + special]
+        basis = self.ring.kernels.basis([Limb(k, i, key_limb=k) for i, k in enumerate(indices)])
+        return basis, Division(self.ring, primes, primes, (), special=special)
 
     def add(self, level: int, a: Array, b: Array, subtract: bool = False) -> Array:
         with self.backend:
@@ -184,8 +190,11 @@ class Evaluator:
             return self.ring.multiply(self.params.levels[level], x, plain)
 
     def tensor(self, level: int, a: Array, b: Array) -> Array:
+        return self.tensor_sum(level, [(a, b)])
+
+    def tensor_sum(self, level: int, pairs: Sequence[tuple[Array, Array]]) -> Array:
         with self.backend:
-            return self.ring.tensor(self.params.levels[level], a, b)
+            return self.ring.tensor(self.params.levels[level], *pairs)
 
     def relinearize(self, level: int, result_level: int, a: Array, b: Array = None) -> Array:
         """Of three parts, or of ``a`` times ``b``; rescaled if ``result_level`` is lower."""

@@ -113,7 +113,8 @@ def _record(evaluator: Evaluator, fn: Callable[..., Any], *arguments: Any) -> tu
     with recording.active():
         result = _run_checked(fn, args, kwargs, inputs)
     with evaluator.backend:
-        graph = recording.graph([x._words for x in _leaves(result) if isinstance(x, Encrypted)])
+        outputs = [x._words for x in _leaves(result) if isinstance(x, Encrypted)]
+        graph = recording.graph(outputs, evaluator.options.scheduler)
     return result, _Replay(graph, _replace(Encrypted, _Form.of, result))
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..backend import Array
-from ..backend.base import is_instance
 from ..backend.graph import unrecorded
+from ..backend.libraries import is_instance
 from ..checks import integer
 from ..errors import KeyMismatchError
 from ..params.parameters import LARGEST_VALUE

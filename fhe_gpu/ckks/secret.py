@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from ..backend.base import import_optional
 from ..backend.graph import refuse_inside_jit
+from ..backend.libraries import import_optional
 from ..checks import flag, integer, one_of
 from ..errors import FHEError
 from ..files import File, Tensor

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import Ciphertext, Context, Parameters, nn
 from ..backend import Array
-from ..backend.base import import_optional
+from ..backend.libraries import import_optional
 
 PIXELS = 64
 STEPS = (1, 2, 4, 8, 16, 32)

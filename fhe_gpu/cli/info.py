@@ -2,7 +2,7 @@
 
 from .. import Context, DeviceError, Parameters, __version__
 from ..backend.cpu import instruction_sets, thread_count
-from ..backend.cuda import find_card
+from ..backend.gpus import find_gpu
 from ..backend.tuning import cache_file
 
 
@@ -10,7 +10,7 @@ def info() -> None:
     print(f"fhe_gpu {__version__}")
     print(f"cpu:    {_try('cpu')}; {instruction_sets()[0]}, {thread_count()} threads")
     try:
-        card = find_card(None)
+        card = find_gpu(None)
         print(f"cuda:   {_try('cuda')}; {card.name}, {card.memory / 2**30:.0f} GiB")
     except DeviceError as error:
         print(f"cuda:   does not work, because {error}")

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..backend import Array
 from ..backend.base import fresh_seed
-from ..backend.cuda import Card, CudaBackend, find_card
+from ..backend.cuda import CudaBackend
+from ..backend.gpus import Gpu, find_gpu
 from ..backend.timing import microseconds
 from ..backend.tuning import BCONV_ENGINES, NTT_ENGINES, Tuning, fragment_fill, store_tuning
 from ..params import Parameters, Primes
@@ -27,7 +28,7 @@ _CLEAR_GAIN = 0.98  # anything less is within the timer's noise
 def tune(gpu: int, log_n: Iterable[int]) -> None:
     if gpu < 0:
         raise ValueError(f"--gpu must be 0 or more, not {gpu}")
-    card = find_card(gpu)
+    card = find_gpu(gpu)
     for size in log_n:
         params = Parameters(_DEPTHS[size], log_n=size, security=None)
         tuning = fastest(partial(_key_switch_time, card, params))
@@ -50,7 +51,7 @@ def fastest(time_of: Callable[[Tuning], float]) -> Tuning:
     return best
 
 
-def _key_switch_time(card: Card, params: Parameters, tuning: Tuning) -> float:
+def _key_switch_time(card: Gpu, params: Parameters, tuning: Tuning) -> float:
     """The geometric mean over a high and a low level, alone and in a batch."""
     ring = Ring(CudaBackend(params.log_n, params._key_primes, card, tuning))
     switcher, times = Hybrid(ring, params), []
@@ -64,7 +65,7 @@ def _key_switch_time(card: Card, params: Parameters, tuning: Tuning) -> float:
     return statistics.geometric_mean(times)
 
 
-def _least_winning_fill(card: Card, params: Parameters) -> int:
+def _least_winning_fill(card: Gpu, params: Parameters) -> int:
     """How full the fragments of a key product must be for FP64 tensor cores to be faster."""
     primes, items, digits, least = params._key_primes[:4], 16, 8, 101
     ring = Ring(CudaBackend(params.log_n, primes, card, Tuning()))

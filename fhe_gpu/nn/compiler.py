@@ -6,18 +6,20 @@ from contextlib import suppress
 from typing import Any
 
 from ..arrays.array import plain
-from ..backend.base import import_optional
+from ..backend.libraries import import_optional
 from ..checks import between
 from ..errors import ParameterError
 from ..params import Parameters
 from ..params.security import RING_SIZES
+from .costs import Costs
 from .interface import checked_batch
 from .network import Network
+from .packing import Packing
 from .program import Program
-from .schedule import depth_of, schedule
+from .schedule import depth_of
 
 _LARGEST_RING = 16
-_BOOTSTRAPPING_DEPTHS = range(13, 17)
+_BOOTSTRAPPING_DEPTHS = range(9, 17)
 
 
 def compile(
@@ -57,22 +59,22 @@ def compile(
     from .tracing import trace
 
     program = trace(model, values, float(margin), bits)
-    return Network(program, parameters or _parameters(program, pack), pack)
+    candidates = [parameters] if parameters else _candidates(program, pack)
+    packing = Packing(program, candidates[0].slots, pack)
+    if not candidates[0].bootstrap:
+        return Network(packing, candidates[0], ())
+    choices = {params: Costs(packing, params).best_choice() for params in candidates}
+    best = min(choices, key=choices.__getitem__)
+    return Network(packing, best, choices[best].bootstraps)
 
 
-def _parameters(program: Program, pack: int) -> Parameters:
-    """In a ring that holds the largest tensor whole, up to 2^16."""
+def _candidates(program: Program, pack: int) -> list[Parameters]:
+    """All in one ring, which holds the largest tensor whole, up to 2^16."""
     slots = pack * max(step.size for step in program.steps)
     least = min(max((slots - 1).bit_length() + 1, RING_SIZES[0]), _LARGEST_RING)
     for log_n in range(least, _LARGEST_RING + 1):
         with suppress(ParameterError):
-            return Parameters(depth_of(program), log_n=log_n)
-
-    def cost(params: Parameters) -> float:
-        """A bootstrap's time follows the size of its keys."""
-        price = params.dnum * len(params._key_primes)
-        return schedule(
-            program, params.depth, lambda step: price * math.ceil(step.size * pack / params.slots)
-        ).cost
-
-    return min((Parameters(depth, bootstrap=True) for depth in _BOOTSTRAPPING_DEPTHS), key=cost)
+            return [Parameters(depth_of(program), log_n=log_n)]
+    return [
+        Parameters(depth, bootstrap=True, log_n=_LARGEST_RING) for depth in _BOOTSTRAPPING_DEPTHS
+    ]

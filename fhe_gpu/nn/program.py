@@ -4,6 +4,7 @@ All but the input and the output are scaled into [-1, 1], so any of them can be 
 """
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ Shape = tuple[int, ...]
 
 
 class Step(NamedTuple):
-    kind: str  # "input", "linear", "polynomial", "product" or "bootstrap"
+    kind: str  # "input", "linear", "polynomial" or "product"
     layer: str
     size: int
     sources: tuple[int, ...] = ()
@@ -69,7 +70,7 @@ class Program(NamedTuple):
         return vectors[len(self.steps) - 1].T.reshape(len(batch), *self.output_shape)
 
 
-def last_uses(steps: list[Step]) -> dict[int, int]:
+def last_uses(steps: Sequence[Any]) -> dict[int, int]:
     return {source: i for i, step in enumerate(steps) for source in step.sources}
 
 

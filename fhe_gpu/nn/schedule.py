@@ -1,18 +1,32 @@
 """Where to bootstrap, and the level of every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from ..errors import DepthError
-from .program import Program, Step, last_uses
+from .program import Program, Step
 
 _BEAM = 64
 
+# Each is a step and one of its operands, which is refreshed for it and for all later steps.
+Bootstraps = tuple[tuple[int, int], ...]
+_Wanted = tuple[tuple[int, int], ...]  # vectors, and the levels that later steps need them at
 
-class Schedule(NamedTuple):
-    steps: list[Step]  # with the bootstraps among them
-    levels: list[int]  # of each step's operands, and the lowest that will do; of the input itself
-    cost: float
+
+class Task(NamedTuple):
+    """A step of the program, or a bootstrap of that step's result."""
+
+    step: int
+    is_bootstrap: bool
+    layer: str
+    sources: tuple[int, ...]  # earlier tasks
+    level: int = 0  # the lowest that will do for its operands
+
+
+class Choice(NamedTuple):
+    seconds: float
+    bootstraps: Bootstraps
 
 
 def depth_of(program: Program) -> int:
@@ -22,62 +36,77 @@ def depth_of(program: Program) -> int:
     return depths[-1]
 
 
-def schedule(
-    program: Program, depth: int, bootstrap_cost: Callable[[Step], float] | None
-) -> Schedule:
-    """The cheapest bootstraps that a beam search over the levels of all live vectors finds.
+def cheapest(
+    program: Program,
+    depth: int,
+    step_seconds: Callable[[int, int], float],
+    bootstrap_seconds: Callable[[int], float],
+) -> Choice:
+    """The bootstraps that give the least time, by a beam search from the output backwards.
 
-    A vector that was bootstrapped for one branch stays fresh for the others.
+    Going backwards, the lowest level at which a step can run is known when it is reached.
+
+    Args:
+        step_seconds: of a step, at a level.
+        bootstrap_seconds: of a step's result.
     """
-    last = last_uses(program.steps)
-    # From the live vectors and their levels, to a cost and the (step, vector) of each bootstrap.
-    states: dict[tuple[tuple[int, int], ...], tuple[float, tuple[tuple[int, int], ...]]] = {
-        ((0, depth),): (0, ())
-    }
-    for i, step in enumerate(program.steps[1:], 1):
-        following, needed = type(states)(), step.levels
-        for state, (cost, chosen) in states.items():
-            levels = dict(state)
-            for floor in {depth, *(levels[source] for source in step.sources)}:
-                low = [source for source in set(step.sources) if levels[source] < floor]
-                if floor < needed or (low and not bootstrap_cost):
-                    continue
-                after = levels | dict.fromkeys(low, depth) | {i: floor - needed}
-                key = tuple(item for item in after.items() if last.get(item[0], i + 1) > i)
-                price = cost + sum(bootstrap_cost(program.steps[j]) for j in low if bootstrap_cost)
-                if key not in following or price < following[key][0]:
-                    following[key] = price, chosen + tuple((i, j) for j in low)
-        if not following:
-            needed = needed if bootstrap_cost else depth_of(program)
-            raise DepthError(
-                f"the network needs {needed} levels at {step.layer!r}, but the parameters "
-                f"have {depth}. Use a larger depth."
-            )
+    steps, needs = program.steps, [step.levels for step in program.steps]
+    states: dict[_Wanted, Choice] = {(): Choice(0, ())}
+    a_level = max(map(bootstrap_seconds, range(len(steps)))) / depth
+    first_use = {j: i for i, step in reversed(list(enumerate(steps))) for j in step.sources}
+    for step, needed in zip(steps, needs, strict=True):
+        _require_depth(step, needed, depth)
+    for i in range(len(steps) - 1, 0, -1):
+        following: dict[_Wanted, Choice] = {}
+        for state, (seconds, chosen) in states.items():
+            wanted = dict(state)
+            level = wanted.pop(i, 0) + needs[i]
+            wanted |= {j: max(level, wanted.get(j, 0)) for j in steps[i].sources}
+            for fresh in _subsets(sorted(set(steps[i].sources) - {0})):
+                after = tuple(sorted((wanted | dict.fromkeys(fresh, 0)).items()))
+                if all(level + needs[j] <= depth for j, level in after if first_use[j] == i):
+                    choice = Choice(
+                        seconds + step_seconds(i, level) + sum(map(bootstrap_seconds, fresh)),
+                        tuple((i, j) for j in fresh) + chosen,
+                    )
+                    following[after] = min(choice, following.get(after, choice))
         ranked = sorted(
-            following, key=lambda key: (following[key][0], -sum(level for _, level in key))
+            following, key=lambda s: following[s].seconds + a_level * sum(dict(s).values())
         )
-        states = {key: following[key] for key in ranked[:_BEAM]}
-    cost, chosen = next(iter(states.values()))
-    steps = _with_bootstraps(program, chosen)
-    return Schedule(steps, _lowest_levels(steps), cost)
+        states = {state: following[state] for state in ranked[:_BEAM]}
+    return min(states.values())
 
 
-def _with_bootstraps(program: Program, chosen: tuple[tuple[int, int], ...]) -> list[Step]:
-    steps: list[Step] = []
+def scheduled(program: Program, depth: int, bootstraps: Bootstraps) -> list[Task]:
+    """The first is the input, at the level that it must have."""
+    tasks: list[Task] = []
     latest: dict[int, int] = {}
     for i, step in enumerate(program.steps):
-        for j in (j for before, j in chosen if before == i):
-            steps.append(Step("bootstrap", step.layer, program.steps[j].size, (latest[j],)))
-            latest[j] = len(steps) - 1
-        steps.append(step._replace(sources=tuple(latest[j] for j in step.sources)))
-        latest[i] = len(steps) - 1
-    return steps
+        for j in (j for before, j in bootstraps if before == i):
+            tasks.append(Task(j, True, step.layer, (latest[j],)))
+            latest[j] = len(tasks) - 1
+        tasks.append(Task(i, False, step.layer, tuple(latest[j] for j in step.sources)))
+        latest[i] = len(tasks) - 1
+    wanted = [0] * len(tasks)
+    for i, task in reversed(list(enumerate(tasks))):
+        if not task.is_bootstrap:
+            tasks[i] = task._replace(level=wanted[i] + program.steps[task.step].levels)
+        for j in task.sources:
+            wanted[j] = max(wanted[j], tasks[i].level)
+    for task in tasks[1:]:
+        _require_depth(program.steps[task.step], task.level, depth)
+    return tasks
 
 
-def _lowest_levels(steps: list[Step]) -> list[int]:
-    wanted, levels = [0] * len(steps), [0] * len(steps)
-    for i, step in reversed(list(enumerate(steps))):
-        levels[i] = 0 if step.kind == "bootstrap" else wanted[i] + step.levels
-        for j in step.sources:
-            wanted[j] = max(wanted[j], levels[i])
-    return levels
+def _require_depth(step: Step, needed: int, depth: int) -> None:
+    if needed > depth:
+        raise DepthError(
+            f"the network needs {needed} levels at {step.layer!r}, but the parameters "
+            f"have {depth}. Use a larger depth."
+        )
+
+
+def _subsets(vectors: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Of many operands, only none, each alone, and all."""
+    for count in sorted({0, 1, len(vectors)}):
+        yield from combinations(vectors, count)

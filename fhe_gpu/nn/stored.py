@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.base import import_optional
+from ..backend.libraries import import_optional
 from ..checks import between
 from ..circuits.approximation import MOST_DEGREE
 from ..ckks.stored import MOST_KEYS, saving
@@ -14,6 +14,7 @@ from ..files.container import damaged
 from ..params import Parameters
 from .interface import Interface
 from .program import Program, Shape, Step, places, plane_of
+from .schedule import Bootstraps
 
 NETWORK_KIND = "network"
 
@@ -21,7 +22,9 @@ _MOST_STEPS, _MOST_SIZE, _MOST_ENTRIES = 1 << 14, 1 << 24, 1 << 31
 _OPERANDS = {"input": 0, "polynomial": 1, "product": 2}
 
 
-def save_network(file: File, program: Program, interface: Interface) -> None:
+def save_network(
+    file: File, program: Program, interface: Interface, bootstraps: Bootstraps
+) -> None:
     steps = [
         [
             s.kind,
@@ -33,7 +36,9 @@ def save_network(file: File, program: Program, interface: Interface) -> None:
         ]
         for s in program.steps
     ]
-    details = interface._details() | {"steps": steps}
+    details = (
+        interface._details() | {"steps": steps} | ({"bootstraps": bootstraps} if bootstraps else {})
+    )
     with saving(file, NETWORK_KIND, interface.parameters, None, _tensors(steps), details) as writer:
         for step in program.steps:
             for matrix in step.matrices:
@@ -114,6 +119,19 @@ def check_program(reader: Reader, input_shape: Shape, output_shape: Shape) -> No
     ):
         raise ValueError("the steps do not fit the shapes")
     reader.expect(_tensors(steps))
+
+
+def stored_bootstraps(reader: Reader, params: Parameters) -> Bootstraps:
+    """They are stored, since a client's keys would not fit another version's choice."""
+    steps, listed = reader.description["steps"], reader.description.get("bootstraps", [])
+    between("the number of bootstraps", len(listed), 0, _MOST_STEPS * params.bootstrap)
+    pairs = tuple(
+        (between("a step", i, 1, len(steps) - 1), between("an operand", j, 1, i - 1))
+        for i, j in listed
+    )
+    if any(j not in steps[i][3] for i, j in pairs):
+        raise ValueError("a bootstrap is misplaced")
+    return pairs
 
 
 def read_steps(reader: Reader) -> list[Step]:

@@ -2,13 +2,14 @@
 
 import math
 
-from .chain import Levels
+from ..cost import H100, Blocks
 from .primes import Primes
 
 Digits = tuple[Primes, ...]
 
 MAX_CONVERTED = 63  # primes that one base conversion starts from
 MARGIN = 16  # P over the largest digit: keeps the keys' noise below that of rounding
+_SPARE_MARGIN = 2**8  # the same, where P has primes to spare
 
 
 def split(primes: Primes, special: Primes, count: int | None = None) -> Digits | None:
@@ -30,12 +31,28 @@ def split(primes: Primes, special: Primes, count: int | None = None) -> Digits |
     return tuple(digits) if count in (None, len(digits)) else None
 
 
-def switching_cost(levels: Levels, special: Primes, digits: Digits) -> float:
-    """One key switch at every level, roughly, in transforms of one limb."""
-    total = 0.0
-    for primes in map(set, levels):
-        active = sum(not primes.isdisjoint(digit) for digit in digits)
-        extended = len(primes) + len(special)
-        products = len(primes) * (extended + 2 * len(special))
-        total += (1.8 * active + 2) * extended + products / 50
-    return total
+def special_for(primes: Primes, special: Primes, digits: Digits) -> Primes:
+    """A level that lies within one digit switches keys with only as much of P as covers it."""
+    if len(digit_sizes(primes, digits)) == 1:
+        for count in range(1, len(special)):
+            if math.prod(special[:count]) >= _SPARE_MARGIN * math.prod(primes):
+                return special[:count]
+    return special
+
+
+def digit_sizes(primes: Primes, digits: Digits) -> list[int]:
+    """Of those that have primes at a level."""
+    present = set(primes)
+    return [size for digit in digits if (size := len(present.intersection(digit)))]
+
+
+def switching_seconds(log_n: int, primes: Primes, special: Primes, digits: Digits) -> float:
+    """The modelled time of a rotation. The card is fixed, so that all machines choose alike."""
+    removed = len(special_for(primes, special, digits))
+    up = [(size, len(primes) + removed - size) for size in digit_sizes(primes, digits)]
+    return H100.seconds(typical_batch(log_n).switch_key(up, (removed, len(primes)), parts=2))
+
+
+def typical_batch(log_n: int) -> Blocks:
+    """The batch that choices are made for: small rings are used many at a time."""
+    return Blocks(log_n, 1 << (17 - log_n))

@@ -11,7 +11,7 @@ from ..checks import flag, integer
 from ..errors import ParameterError
 from . import chain
 from .bootstrapping import TO_COEFFICIENTS_LEVELS
-from .digits import MARGIN, MAX_CONVERTED, Digits, split
+from .digits import MARGIN, MAX_CONVERTED, Digits, special_for, split
 from .primes import MAX_PRIMES, Primes, log2_product, prime_list
 from .search import Shape, find_shape
 from .security import max_log_qp
@@ -157,6 +157,9 @@ class Parameters:
     def _primes_of_key(self, level: int) -> Primes:
         """Of one that serves up to ``level``: the first few of a full key's."""
         return self.special + chain.spanned(self.levels[: level + 1])
+
+    def _special_at(self, level: int) -> Primes:
+        return special_for(self.levels[level], self.special, self._digits)
 
     def _divisor(self, level: int) -> float:
         """What a rescale from ``level`` divides by."""

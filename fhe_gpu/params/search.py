@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import ParameterError
 from . import bootstrapping, chain
-from .digits import MAX_CONVERTED, Digits, split, switching_cost
+from .digits import MAX_CONVERTED, Digits, split, switching_seconds
 from .primes import MAX_PRIMES, Primes, descending, log2_product
 from .security import RING_SIZES, max_log_qp
 
@@ -66,7 +67,10 @@ def _cost(shape: Shape) -> float:
             levels[top - bootstrapping.TO_COEFFICIENTS_LEVELS : top]
             + levels[-bootstrapping.TO_SLOTS_LEVELS :]
         )
-    return switching_cost(levels, shape.special, shape.digits)
+    return sum(
+        count * switching_seconds(shape.log_n, primes, shape.special, shape.digits)
+        for primes, count in Counter(levels).items()
+    )
 
 
 def _shapes(

@@ -15,9 +15,11 @@ from .ring import Ring
 
 
 def conversion(
-    sources: Mapping[int, Limb], targets: Mapping[int, Limb], *, divided: bool = False
+    sources: Mapping[int, Limb],
+    targets: Mapping[int, Limb],
+    factors: Mapping[int, int] | None = None,
 ) -> ConversionSpec:
-    """Between limbs given by their primes. If ``divided``, the targets get the value over M."""
+    """Between limbs given by their primes. A target with a factor gets the value times that."""
     modulus = math.prod(sources)
     cofactors = [modulus // q for q in sources]
     scaled = [
@@ -26,7 +28,7 @@ def conversion(
     ]
     matrix = []
     for t in targets:
-        factor = pow(modulus, -1, t) if divided else 1
+        factor = (factors or {}).get(t, 1)
         matrix += [entry * factor % t for entry in (*cofactors, -modulus)]
     return ConversionSpec(scaled, list(targets.values()), matrix)
 
@@ -64,7 +66,8 @@ class Division:
         sources = {q: limb(q, origin[q], numerator * p) for q in dropped}
         sources |= {q: limb(q, origin[q], numerator) for q in special}
         targets = {q: limb(q, i, numerator * pow(divisor, -1, q)) for i, q in enumerate(after)}
-        self.plan = ring.kernels.conversion([conversion(sources, targets, divided=True)])
+        inverses = {q: pow(p * divisor, -1, q) for q in after}
+        self.plan = ring.kernels.conversion([conversion(sources, targets, inverses)])
         self.scratch_limbs = self.plan.scratch_limbs + len(after)
 
     def __call__(self, x: Array) -> Array:

@@ -2,8 +2,12 @@
 
 A key from secret s' to secret s holds, for each digit, an extended pair (b, a) with
 b + a * s = error + P * s' on the digit's primes and b + a * s = error on all others.
+
+A low level needs only some of the special primes. The same key serves it, once the digit has been
+divided by the product of those that it leaves out.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +35,7 @@ class LevelDigits(NamedTuple):
     in_key: bytes
     sources: list[dict[int, Limb]]
     owners: dict[int, int]
+    unused: int  # the product of the special primes that the level leaves out
 
 
 class KeySwitcher(ABC):
@@ -48,7 +53,7 @@ class KeySwitcher(ABC):
         """
 
         def work(out: Array, a: Array, b: Array) -> None:
-            x = a if b is None else self.ring.tensor(self.params.levels[level], a, b)
+            x = a if b is None else self.ring.tensor(self.params.levels[level], (a, b))
             self._finish(level, division, out, x, self._raise(level, x[:, :, -1:]), key)
 
         division = self.division(level, result_level, multiplier)
@@ -72,25 +77,31 @@ class KeySwitcher(ABC):
     def division(self, level: int, result_level: int, multiplier: int = 1) -> Division:
         """From an extended polynomial."""
         before, after = self.params.levels[level], self.params.levels[result_level]
-        special, owners = self.params.special, self._digits(level).owners
+        special, owners = self.params._special_at(level), self._digits(level).owners
         dropped = missing_from(after, before)
         return Division(
             self.ring, before, after, dropped, special=special, multiplier=multiplier, owners=owners
         )
 
+    @planned
     def extended(self, level: int) -> Primes:
-        return self.params.levels[level] + self.params.special
+        return self.params.levels[level] + self.params._special_at(level)
 
     @planned
     def _digits(self, level: int) -> LevelDigits:
         place = {q: i for i, q in enumerate(self.params.levels[level])}
+        unused = math.prod(self.params.special) // math.prod(self.params._special_at(level))
         present = {
-            d: {q: Limb(self.ring.index[q], place[q]) for q in digit if q in place}
+            d: {
+                q: Limb(self.ring.index[q], place[q], factor=pow(unused, -1, q))
+                for q in digit
+                if q in place
+            }
             for d, digit in enumerate(self.params._digits)
             if not place.keys().isdisjoint(digit)
         }
         owners = {q: d for d, digit in enumerate(present.values()) for q in digit}
-        return LevelDigits(bytes(present), list(present.values()), owners)
+        return LevelDigits(bytes(present), list(present.values()), owners, unused)
 
     def _result(self, level: int, a: Array, b: Array) -> Array:
         items = a.shape[1] if b is None else max(a.shape[1], b.shape[1])

@@ -11,13 +11,17 @@ from typing import NamedTuple
 from ..backend import Array, ConversionSpec, Limb
 from ..backend.graph import unrecorded
 from ..backend.protocol import Conversion
+from ..cost import H100
 from ..errors import ParameterError
 from ..params import Parameters, Primes
-from ..params.digits import MAX_CONVERTED
+from ..params.digits import MAX_CONVERTED, digit_sizes, switching_seconds, typical_batch
 from ..params.primes import descending
 from .conversion import conversion
 from .keyswitch import KeySwitcher, SwitchKey
 from .ring import Ring, planned
+
+_CLEAR_GAIN = 0.7
+_FEWEST_DIGITS = 8  # with fewer it cannot gain, and the search is spared
 
 
 class KlssShape(NamedTuple):
@@ -40,7 +44,19 @@ class KlssShape(NamedTuple):
                 f"KLSS would need more than {MAX_CONVERTED} auxiliary primes for digits and blocks "
                 'of this size. Use a larger dnum, a smaller klss_block or keyswitch="hybrid".'
             )
-        return min(shapes, key=lambda shape: shape._cost(params.dnum))
+        return min(shapes, key=lambda shape: shape._seconds(params))
+
+    @classmethod
+    def if_faster(cls, params: Parameters) -> "KlssShape | None":
+        """Clearly so at the top level, since its keys take more memory than the hybrid method's."""
+        if params.dnum < _FEWEST_DIGITS:
+            return None
+        try:
+            shape = cls.of(params, None)
+        except ParameterError:
+            return None
+        hybrid = switching_seconds(params.log_n, params.levels[-1], params.special, params._digits)
+        return shape if shape._seconds(params) < _CLEAR_GAIN * hybrid else None
 
     @classmethod
     def _sized(cls, params: Parameters, size: int) -> "KlssShape":
@@ -55,10 +71,17 @@ class KlssShape(NamedTuple):
             auxiliary += (next(candidates),)
         return cls(blocks, auxiliary)
 
-    def _cost(self, digits: int) -> float:
-        """Roughly, in transforms of one limb."""
-        parts = 2 * len(self.blocks)
-        return len(self.auxiliary) * (digits + parts + digits * parts / 8)
+    def _seconds(self, params: Parameters) -> float:
+        """The modelled time of a rotation at the top level."""
+        batch, primes, width = typical_batch(params.log_n), params.levels[-1], len(self.auxiliary)
+        digits = digit_sizes(primes, params._digits)
+        return H100.seconds(
+            batch.convert([(size, width) for size in digits])
+            + batch.inner_product(width, len(digits), 2 * len(self.blocks))
+            + batch.convert([(width, len(block)) for block in self.blocks], 2)
+            + batch.word_by_word(3 * len(primes), 2 * len(primes))
+            + batch.divide((len(params.special), len(primes)))
+        )
 
 
 class Klss(KeySwitcher):
@@ -101,11 +124,12 @@ class Klss(KeySwitcher):
     def _recovery(self, level: int) -> tuple[Conversion, bytes]:
         """Back from T for the blocks that have primes at the level, and their parts of a key."""
         place = {q: i for i, q in enumerate(self.extended(level))}
+        factors = dict.fromkeys(self.params.levels[level], self._digits(level).unused)
         specs: list[ConversionSpec] = []
         parts: list[int] = []
         for i, block in enumerate(self._blocks):
             if targets := {q: Limb(self.ring.index[q], place[q]) for q in block if q in place}:
-                specs.append(conversion(self._auxiliary_limbs(2 * len(specs)), targets))
+                specs.append(conversion(self._auxiliary_limbs(2 * len(specs)), targets, factors))
                 parts += [2 * i, 2 * i + 1]
         return self.ring.kernels.conversion(specs), bytes(parts)
 

@@ -128,8 +128,10 @@ class Ring:
         self.kernels.uniform(self.basis(primes), out[:, :, 1:], seed)
         return out
 
-    def tensor(self, primes: Primes, a: Array, b: Array) -> Array:
-        return self.combine(primes, [], [(a, b)], out=self._result(a, b, 3))
+    def tensor(self, primes: Primes, *pairs: tuple[Array, Array]) -> Array:
+        """The sum of the pairs' tensor products."""
+        items = max(x.shape[1] for pair in pairs for x in pair)
+        return self.combine(primes, [], pairs, out=self.backend.words(len(primes), items, 3))
 
     def affine(
         self, primes: Primes, a: Array, factor: Gaussian, offset: Gaussian = (0, 0)

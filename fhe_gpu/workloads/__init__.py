@@ -1,5 +1,6 @@
 """Whole applications."""
 
+from .aes import AesCtr
 from .logistic import LogisticRegression
 
-__all__ = ["LogisticRegression"]
+__all__ = ["AesCtr", "LogisticRegression"]

@@ -9,7 +9,8 @@ import pytest
 
 import fhe_gpu as fhe
 from fhe_gpu.backend import Backend
-from fhe_gpu.backend.cuda import CudaBackend, find_card
+from fhe_gpu.backend.cuda import CudaBackend
+from fhe_gpu.backend.gpus import find_gpu
 from fhe_gpu.backend.tuning import Tuning
 
 from . import on_host
@@ -28,7 +29,7 @@ class EmulatedBackend(Backend):
         def upload(data):
             return Backend.keep(Backend.__new__(Backend), np.frombuffer(data, np.uint8))
 
-        self.kernels = cuda.Ring(log_n, primes, self.roots, card, tuning.for_kernels(), upload)
+        self._use(cuda.Ring(log_n, primes, self.roots, card, tuning.for_kernels(), upload))
 
     def prefers_tensor_product(self, items, digits, parts):
         return not self.fuses
@@ -40,7 +41,7 @@ def seeded_context(params, target, tuning=None, rotations=(3,), **options):
     def open_backend(_, log_n, primes, engines, key_memory):
         chosen = replace(Tuning().overridden(engines), **tuning or {})
         if target == "gpu":
-            return CudaBackend(log_n, primes, find_card(None), chosen, key_memory)
+            return CudaBackend(log_n, primes, find_gpu(None), chosen, key_memory)
         return EmulatedBackend(log_n, primes, chosen, card=int(target == "small emulator"))
 
     if target == "cpu":

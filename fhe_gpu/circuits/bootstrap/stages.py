@@ -20,6 +20,10 @@ from .spreading import Spreader
 # The base modulus over what EvalMod sees of a unit message. The sine's cubic error falls with the
 # square of this ratio, and all other errors grow with it.
 _RATIO, _ZERO_MEAN_RATIO, _SLIM_RATIO = 2**13.7, 2**13.4, 2**11.7
+# Side by side, plaintexts round worse. With this many times the slots needed, that does not show.
+_SPARE = 8
+
+_Chain = dict[int, MatrixProduct]  # by the level at which each is applied
 
 
 class Stages:
@@ -42,7 +46,7 @@ class Stages:
         self._to_sparse = BaseSwitch(evaluator.ring, params, 0)
         self._raise = BaseSwitch(evaluator.ring, params, self._raised)
         self._traces = _trace_steps(params, slots)
-        self._to_slots = self._plan_to_slots()
+        self._to_slots = self._plan_to_slots(np.ones(1))
 
         headroom = math.prod(params.levels[0]) / params._scales[0]
         matrices = dft.stages(slots, TO_COEFFICIENTS_LEVELS)
@@ -57,28 +61,48 @@ class Stages:
                 self._plan_spreading(gain, None if zero_mean else seed), matrices[-1], slots
             )
         first = self.start if slim else params._top
-        self._to_coefficients = {
-            first - i: self._product({d: x * factor for d, x in matrix.items()})
-            for i, (matrix, factor) in enumerate(zip(matrices, factors, strict=True))
-        }
+        matrices = [
+            {d: x * factor for d, x in matrix.items()}
+            for matrix, factor in zip(matrices, factors, strict=True)
+        ]
+        self._to_coefficients = {first - i: self._product(m) for i, m in enumerate(matrices)}
+        self._side_by_side = (
+            None if slim or slots * _SPARE > params.slots else self._plan_side_by_side(matrices[0])
+        )
         for level, product in evaluator.progress("bootstrapping tables", self._products()):
             product.factors(level)
 
     def _product(self, matrix: diagonals.Diagonals, scale: float | None = None) -> MatrixProduct:
-        return MatrixProduct(
-            self._evaluator, matrix, self._slots, scale=scale, few_keys=self._few_keys
-        )
+        slots = max(self._slots, *map(len, matrix.values()))
+        return MatrixProduct(self._evaluator, matrix, slots, scale=scale, few_keys=self._few_keys)
 
     def _products(self) -> list[tuple[int, MatrixProduct]]:
-        return [*self._to_slots.items(), *self._to_coefficients.items()]
+        chains = self._to_slots, self._to_coefficients, *(self._side_by_side or ())
+        return [pair for chain in chains for pair in chain.items()]
 
-    def _plan_to_slots(self) -> dict[int, MatrixProduct]:
+    def _plan_side_by_side(self, matrix: diagonals.Diagonals) -> tuple[_Chain, _Chain]:
+        """With slots to spare, the imaginary parts lie beside the real ones, for a single EvalMod.
+
+        The matrix before it turns a second copy of the slots by -i, and ``matrix`` turns that back.
+        Their diagonals keep their offsets, and so their keys.
+        """
+        turn = np.repeat([1, -1j], self._slots)
+        back = {
+            d: diagonals.repeated(x, len(turn)) * np.roll(turn.conj(), -d)
+            for d, x in matrix.items()
+        }
+        return self._plan_to_slots(turn), self._to_coefficients | {
+            self._evaluator.params._top: self._product(back)
+        }
+
+    def _plan_to_slots(self, turn: Array) -> _Chain:
         """The trace, the matrices and the added conjugate multiply by N in all.
 
         The plaintexts' scales take up what the rescales leave, more where rounding costs more.
         """
         params, slots = self._evaluator.params, self._slots
         matrices = dft.inverse_stages(slots, TO_SLOTS_LEVELS)
+        matrices[-1] = {d: diagonals.repeated(x, len(turn)) * turn for d, x in matrices[-1].items()}
         divisor = math.prod(params.levels[self._raised]) / math.prod(params.levels[self._reduced])
         total = (
             divisor
@@ -121,17 +145,23 @@ class Stages:
         x = self._raise(self._to_sparse(x, keys["to_sparse"]), keys["from_sparse"])
         for route in self._trace_routes():
             x = evaluator.add(self._raised, x, evaluator.permute(self._raised, x, route))
-        x = _apply(self._to_slots, x)
+        packed = None if real else self._side_by_side
+        to_slots, to_coefficients = packed or (self._to_slots, self._to_coefficients)
+        x = _apply(to_slots, x)
 
         scale = params._divisor(self._reduced)
-        x = separate(evaluator, self._reduced, x, real, -round(SHIFT / RADIUS * scale))
+        x = separate(
+            evaluator, self._reduced, x, real or bool(packed), -round(SHIFT / RADIUS * scale)
+        )
         result_scale = params._scales[params._top] * gain * self._ratio / (2 * math.pi)
         x = eval_mod(evaluator, Scaled(x, self._reduced, scale), result_scale)
-        if not real:
+        if not real and not packed:
             x = join(evaluator, params._top, x)
         if self._slim:
             return x
-        x = _apply(self._to_coefficients, x)
+        x = _apply(to_coefficients, x)
+        if packed:
+            x = evaluator.add(self.end, x, evaluator.permute(self.end, x, self._trace_routes()[0]))
         return separate(evaluator, self.end, x, real) if real else x
 
     def _trace_routes(self) -> list[list[SwitchKey]]:
@@ -162,7 +192,7 @@ def _trace_steps(params: Parameters, slots: int) -> list[int]:
     return [1 << bits for bits in range(slots.bit_length() - 1, params.log_n - 1)]
 
 
-def _apply(products: dict[int, MatrixProduct], x: Array) -> Array:
+def _apply(products: _Chain, x: Array) -> Array:
     for level, product in products.items():
         x = product(level, x)
     return x

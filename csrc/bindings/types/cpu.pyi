@@ -1,0 +1,9 @@
+from collections.abc import Sequence
+
+from fhe_gpu.backend.protocol import Kernels
+
+def instruction_sets() -> list[str]: ...
+def chacha20_block(key: bytes, counter: int, nonce: Sequence[int], /) -> bytes: ...
+def Ring(
+    log_n: int, primes: Sequence[int], roots: Sequence[int], threads: int, instruction_set: str, /
+) -> Kernels: ...

@@ -1,0 +1,25 @@
+"""Tables of text for people to read."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+
+class Table(str):
+    """Text that also shows as it is in a console or a notebook."""
+
+    @classmethod
+    def of(
+        cls, titles: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]], *notes: str
+    ) -> "Table":
+        cells = [["", *titles], *([name, *row] for name, row in rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        lines = [
+            "   ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells
+        ]
+        return cls("\n".join([*lines, *notes]))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self)}</pre>"
