@@ -1,69 +1,57 @@
 """Runs benchmarks, and writes each one's results as JSON with the hardware and the commit."""
 
 import argparse
+import importlib
+import inspect
 import json
 import re
 import subprocess
 from pathlib import Path
 
-from fhe_gpu.backend.cuda import find_card
+from fhe_gpu.backend.gpus import find_gpu
 
-from . import (
-    arrays,
-    bootstrap,
-    breakdown,
-    cpu,
-    engines,
-    files,
-    kernels,
-    klss,
-    networks,
-    operations,
-    precision,
-    scoring,
-    service,
-)
-
-BENCHMARKS = {
-    module.__name__.rpartition(".")[2]: module.measure
-    for module in (
-        operations,
-        engines,
-        kernels,
-        klss,
-        precision,
-        bootstrap,
-        breakdown,
-        service,
-        arrays,
-        networks,
-        cpu,
-        files,
-        scoring,
-    )
-}
+ON_THE_GPU = [
+    *("papers", "operations", "engines", "kernels", "klss", "precision", "bootstrap", "breakdown"),
+    *("service", "arrays", "networks", "aes", "ablation", "calibration"),
+]
+ON_THE_CPU = ["cpu", "files", "scoring", "model"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("names", nargs="+", choices=[*ON_THE_GPU, *ON_THE_CPU, "charts"])
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results"))
     parser.add_argument("--commit", help="of the code measured, where git cannot tell")
     parser.add_argument("--data", type=Path, default=Path("data"), help="a folder of data sets")
+    parser.add_argument(
+        "--quick", action="store_true", help="papers: only short jobs, with no data"
+    )
     args = parser.parse_args()
     describe = ["git", "describe", "--always", "--dirty"]
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
     args.out.mkdir(parents=True, exist_ok=True)
+    options = {"data": args.data, "quick": args.quick, "results": args.out}
     for name in args.names:
-        if name in ("cpu", "files", "scoring"):
-            hardware = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-        else:
-            hardware = find_card(None).name
-        results = BENCHMARKS[name](*[args.data] * (name in ("arrays", "networks")))
-        record = {"hardware": hardware, "commit": commit, "results": results}
-        text = json.dumps(record, indent=1)
-        (args.out / f"{name}.json").write_text(text + "\n")
-        print(text, flush=True)
+        stem = (
+            "papers-quick"
+            if args.quick and name in ("papers", "charts")
+            else name.replace("charts", "papers")
+        )
+        path = args.out / f"{stem}.json"
+        if name != "charts":
+            hardware = find_gpu(None).name if name in ON_THE_GPU else _processor()
+            measure = importlib.import_module(f"benchmarks.{name}").measure
+            wanted = {key: options[key] for key in inspect.signature(measure).parameters}
+            record = {"hardware": hardware, "commit": commit, "results": measure(**wanted)}
+            text = json.dumps(record, indent=1, ensure_ascii=False)
+            path.write_text(text + "\n", "utf-8")
+            print(text, flush=True)
+        if name in ("papers", "charts"):
+            importlib.import_module("benchmarks.charts").draw(path)
+
+
+def _processor() -> str:
+    return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
 
 
 if __name__ == "__main__":

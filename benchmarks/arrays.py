@@ -18,10 +18,12 @@ from fhe_gpu.workloads import LogisticRegression
 
 from .operands import SETS, precision_bits, require_precision
 
+TRAINING_STEPS = [sign << i for i in range(15) for sign in (1, -1)]
+
 
 def measure(data: Path) -> dict[str, Any]:
     return {
-        "logistic regression": _training(data),
+        "logistic regression": training(data, fhe.Parameters(13, bootstrap=True)),
         "sorting 2^14 numbers": _sorting(),
         **{f"mean and variance of {n:,} values": _statistics(n) for n in (10**6, 10**7)},
     }
@@ -32,12 +34,12 @@ def _keyed(plan: Any) -> tuple[fhe.Context, fhe.SecretKey]:
     return ctx, ctx.keygen(plan)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    """The median of three calls, after one more."""
-    return microseconds([call], rounds=3, length=1) / 1e6
+def _seconds(call: Callable[[], object], rounds: int = 3) -> float:
+    """The median, after one more call."""
+    return microseconds([call], rounds, length=1) / 1e6
 
 
-def _training(data: Path) -> dict[str, Any]:
+def training(data: Path, params: fhe.Parameters, rounds: int = 3) -> dict[str, Any]:
     with np.load(data / "mnist_3v8_14x14.npz") as file:
         X, y, tests, labels = (
             file["x_train"] / 255,
@@ -45,15 +47,14 @@ def _training(data: Path) -> dict[str, Any]:
             file["x_test"] / 255,
             file["y_test"],
         )
-    ctx = fhe.Context(fhe.Parameters(13, bootstrap=True), "cuda", progress=False)
-    steps = [sign << i for i in range(15) for sign in (1, -1)]
-    secret = ctx.keygen(fhe.Bootstrapper(ctx, slots=256), rotations=steps)
+    ctx = fhe.Context(params, "cuda", progress=False)
+    secret = ctx.keygen(fhe.Bootstrapper(ctx, slots=256), rotations=TRAINING_STEPS)
     model, clear = (
         LogisticRegression(iterations=32, batch_size=1024),
         LogisticRegression().fit(X, y),
     )
     rows = model.encrypt(ctx, X, y)
-    seconds = _seconds(partial(model.fit, rows))
+    seconds = _seconds(partial(model.fit, rows), rounds)
     scores = tests @ secret.decrypt(model.coef_)[0] + secret.decrypt(model.intercept_)
     return {
         "ms an iteration": round(1000 * seconds / 32, 2),

@@ -55,13 +55,15 @@ class Setting:
     def encrypt(self, values: Any) -> fhe.Ciphertext:
         return self.ctx.encrypt(values, level=self.boot.min_level())
 
-    def milliseconds(self, kind: type, batch: int = 1) -> float:
+    def milliseconds(self, kind: type, batch: int = 1, rounds: int = 5) -> float:
         """For each ciphertext."""
         calls = []
         for values in (self.uniform(kind, batch) for _ in range(SETS)):
             calls.append(partial(self.boot, self.encrypt(values)))
             require_precision(self.secret.decrypt(calls[-1]()), values, 15)
-        return round(microseconds(calls, length=20 if batch == 1 else SETS) / 1000 / batch, 2)
+        return round(
+            microseconds(calls, rounds, length=20 if batch == 1 else SETS) / 1000 / batch, 2
+        )
 
     def summary(self) -> dict[str, Any]:
         n, keys = self.boot.slots, self.ctx._evaluator.keys.rotations.values()

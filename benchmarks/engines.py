@@ -1,5 +1,6 @@
 """Each engine at each shape."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -30,7 +31,7 @@ def measure() -> dict[str, Any]:
     for engines in CHOICES:
         row = {}
         if "ntt" in engines:
-            for log_n in (12, 14, 16):
+            for log_n in range(12, 18) if engines["ntt"] == "butterfly" else (12, 14, 16):
                 row[f"NTT of 2^{log_n}, us for 2^16 words"] = transforms(log_n, engines["ntt"])
         ctx, secret = keyed(params, **engines)
         for limbs, batch in cases:
@@ -50,7 +51,9 @@ def memory_floor(params: fhe.Parameters, level: int, batch: int) -> float:
     return round(limbs * 8 * params.slots / 3e6, 1)
 
 
-def transforms(log_n: int, engine: str) -> dict[str, float]:
+def transforms(
+    log_n: int, engine: str, timer: Callable[..., float] = microseconds
+) -> dict[str, float]:
     """Of 2^26 words, which are 1,024 limbs at N = 2^16, under 32 primes."""
     import cupy
 
@@ -66,6 +69,6 @@ def transforms(log_n: int, engine: str) -> dict[str, float]:
         if not (last_is_right and (fhe.ops.intt(ctx, y) == x).all()):
             raise AssertionError(f"the {engine} transform is wrong")
     return {
-        name: round(microseconds([partial(transform, ctx, x) for x in inputs]) / 1024, 3)
+        name: round(timer([partial(transform, ctx, x) for x in inputs]) / 1024, 3)
         for name, transform in [("forward", fhe.ops.ntt), ("inverse", fhe.ops.intt)]
     }

@@ -5,6 +5,7 @@ from typing import Any
 from . import shapes
 from .operands import Operands, keyed
 
+HYBRID = {"keyswitch": "hybrid"}
 NEO = {"keyswitch": "klss", "ntt": "fp64", "bconv": "fp64", "inner_product": "fp64"}
 
 
@@ -15,15 +16,15 @@ def measure() -> dict[str, Any]:
             for name, engines in [
                 ("KLSS, fp64 engines", NEO),
                 ("KLSS, default engines", {"keyswitch": "klss"}),
-                ("hybrid, default engines", {}),
+                ("hybrid, default engines", HYBRID),
             ]
         }
     }
-    for digits in (4, 6, 9, 12, 18):
+    for digits in (4, 9, 18, 45):
         params = shapes.neo(digits)
-        choices = {f"blocks of {n}": {"keyswitch": "klss", "klss_block": n} for n in range(4, 11)}
+        choices = {f"blocks of {n}": {"keyswitch": "klss", "klss_block": n} for n in (4, 6, 8, 10)}
         results[f"{digits} digits, batch 4, us a multiply"] = {
             name: Operands(*keyed(params, **engines), batch=4).multiply()
-            for name, engines in {"hybrid": {}, **choices}.items()
+            for name, engines in {"hybrid": HYBRID, **choices, "auto": {}}.items()
         }
     return results

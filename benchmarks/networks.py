@@ -1,8 +1,7 @@
 """PyTorch models on encrypted input, at 128-bit security. models.py names the data."""
 
-import multiprocessing
 import time
-from contextlib import nullcontext
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,60 +12,47 @@ import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
 
 from .bootstrap import peak_in_new_process
-
-_gpu: Any = nullcontext()
+from .turns import gpu, in_turns
 
 
 def measure(data: Path) -> dict[str, Any]:
-    """The first runs alone. The others compile side by side, and take turns on the GPU."""
-    alone = peak_in_new_process(partial(_resnet, data, 20, 2, [1]))
+    alone = peak_in_new_process(partial(run, data, "ResNet-20", 2, [1]))
     jobs = {
-        "ResNet-20": partial(_resnet, data, 20, 200, [2, 8]),
-        "ResNet-32": partial(_resnet, data, 32, 20, [1]),
-        "ResNet-56": partial(_resnet, data, 56, 20, [1]),
-        "LSTM": partial(_trained, data, "sentiment", 16),
-        "784-128-10": partial(_trained, data, "mnist", 1),
+        "ResNet-20": (200, [2, 8]),
+        "ResNet-32": (20, [1]),
+        "ResNet-56": (20, [1]),
+        "LSTM": (128, [16]),
+        "784-128-10": (128, [1]),
     }
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Pool(len(jobs), _share, [spawn.Lock(), len(jobs)]) as pool:
-        running = {name: pool.apply_async(job) for name, job in jobs.items()}
-        return {"ResNet-20, alone": alone} | {name: job.get() for name, job in running.items()}
+    together = in_turns({name: partial(run, data, name, *job) for name, job in jobs.items()})
+    return {"ResNet-20, alone": alone} | together
 
 
-def _share(lock: Any, processes: int) -> None:
-    import torch
-
-    global _gpu
-    _gpu = lock
-    torch.set_num_threads(max(torch.get_num_threads() // processes, 1))
-
-
-def _resnet(data: Path, layers: int, count: int, batches: list[int]) -> dict[str, Any]:
+def run(
+    data: Path, name: str, count: int, batches: Sequence[int], params: fhe.Parameters | None = None
+) -> dict[str, Any]:
+    """On ``count`` inputs that it was not calibrated on."""
     from . import models
 
-    images = models.cifar(data)
-    return _run(models.resnet(data, layers), images[:300], images[300 : 300 + count], batches)
-
-
-def _trained(data: Path, name: str, pack: int) -> dict[str, Any]:
-    from . import models
-
-    model, samples, tests, labels = getattr(models, name)(data)
-    accuracy = float((model(tests[:128]).argmax(1) == labels[:128]).float().mean())
-    return _run(model, samples, tests[:128], [pack], pack) | {"clear accuracy": round(accuracy, 3)}
-
-
-def _run(model: Any, samples: Any, tests: Any, batches: list[int], pack: int = 1) -> dict[str, Any]:
+    if name.startswith("ResNet"):
+        images = models.cifar(data)
+        model, samples, tests = models.resnet(data, int(name[-2:])), images[:300], images[300:]
+        results = {}
+    else:
+        model, samples, tests, labels = (models.sentiment if name == "LSTM" else models.mnist)(data)
+        right = model(tests[:count]).argmax(1) == labels[:count]
+        results = {"clear accuracy": round(float(right.float().mean()), 3)}
     start = time.perf_counter()
-    net = fhe.nn.compile(model, samples, pack=pack)
-    compiled, expected = time.perf_counter() - start, model(tests).detach().numpy()
-    with _gpu:
-        results = _encrypted(net, tests, expected, batches)
-        del net  # frees the GPU for the next
-    return {"compile, s": round(compiled, 1)} | results
+    net = fhe.nn.compile(model, samples, pack=16 if name == "LSTM" else 1, parameters=params)
+    results["compile, s"] = round(time.perf_counter() - start, 1)
+    expected = model(tests[:count]).detach().numpy()
+    with gpu():
+        results |= _encrypted(net, tests[:count], expected, batches)
+        del net
+    return results
 
 
-def _encrypted(net: Any, tests: Any, expected: Any, batches: list[int]) -> dict[str, Any]:
+def _encrypted(net: Any, tests: Any, expected: Any, batches: Sequence[int]) -> dict[str, Any]:
     """All the tests run at the last of the batch sizes. A time is the median of three calls."""
     start = time.perf_counter()
     ctx = fhe.Context(net.parameters, "cuda", progress=False)

@@ -1,5 +1,6 @@
 """Encrypted inputs, and operations that are checked before they are timed."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,12 +27,17 @@ class Operands:
     """Four pairs of full ciphertexts of random values, which stay on the GPU."""
 
     def __init__(
-        self, ctx: fhe.Context, secret: fhe.SecretKey, level: int | None = None, batch: int = 1
+        self,
+        ctx: fhe.Context,
+        secret: fhe.SecretKey,
+        level: int | None = None,
+        batch: int = 1,
+        timer: Callable[..., float] = microseconds,
     ) -> None:
         import cupy
 
-        self.secret, self.batch = secret, batch
-        self.bits = ctx.params.scale_bits - 20
+        self.secret, self.batch, self.timer = secret, batch, timer
+        self.bits = math.floor(math.log2(min(ctx.params._scales))) - 20
         self.values = cupy.random.default_rng(0).random((SETS, 2, batch, ctx.slots)) * 2 - 1
         self.pairs = [[ctx.encrypt(v, level=level) for v in pair] for pair in self.values]
 
@@ -51,10 +57,12 @@ class Operands:
 
     def _checked(self, calls: list[Any], clear: Callable[..., Any]) -> float:
         for call, values in zip(calls, self.values, strict=True):
-            require_precision(self.secret.decrypt(call(), like="cupy"), clear(*values), self.bits)
-        return round(microseconds(calls) / self.batch, 2)
+            result = call()
+            result = fhe.ops.rescale(result) if isinstance(result, fhe.ops.Product) else result
+            require_precision(self.secret.decrypt(result, like="cupy"), clear(*values), self.bits)
+        return round(self.timer(calls) / self.batch, 2)
 
 
 def keyed(params: fhe.Parameters, **engines: Any) -> tuple[fhe.Context, fhe.SecretKey]:
-    ctx = fhe.Context(params, "cuda", **engines)
+    ctx = fhe.Context(params, "cuda", progress=False, **engines)
     return ctx, ctx.keygen(rotations=[1])

@@ -1,4 +1,4 @@
-"""The operations at Cheddar's shape and at WarpDrive's, with the default engines."""
+"""The operations at Cheddar's shape, with the default engines."""
 
 import statistics
 import time
@@ -9,8 +9,6 @@ import numpy as np
 
 from . import shapes
 from .operands import Operands, keyed, require_precision
-
-WARPDRIVE_BATCH = {"A": 1024, "B": 256, "C": 64}
 
 
 def measure() -> dict[str, Any]:
@@ -35,13 +33,6 @@ def measure() -> dict[str, Any]:
         "one rotation key": _milliseconds(lambda: ctx.add_keys(secret, rotations=[next(steps)])),
     }
     require_precision(secret.decrypt(x.rotate(2)), np.roll(values, -2), 20)
-
-    results["WarpDrive's sets, thousand multiplies a second"] = {
-        f"{name}, batch {batch}": round(
-            1000 / Operands(*keyed(shapes.warpdrive(name)), batch=batch).multiply(), 1
-        )
-        for name, batch in WARPDRIVE_BATCH.items()
-    }
     return results
 
 

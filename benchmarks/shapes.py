@@ -1,10 +1,13 @@
 """Other libraries' parameter shapes, with primes from our own search."""
 
 import itertools
+from collections.abc import Iterable
 from functools import cache
 
 import fhe_gpu as fhe
 from fhe_gpu.params.primes import descending, with_mean_size
+
+WARPDRIVE_BATCH = {"A": 1024, "B": 256, "C": 64}
 
 
 @cache
@@ -28,14 +31,38 @@ def level_with(params: fhe.Parameters, limbs: int) -> int:
 
 
 def warpdrive(name: str) -> fhe.Parameters:
-    """Sets A, B and C of its table VI: one special prime, and one digit for each other prime."""
-    log_n, limbs = {"A": (12, 3), "B": (13, 7), "C": (14, 15)}[name]
+    """The sets of its table VI: one special prime, and one digit for each other prime."""
+    log_n, limbs = {"A": (12, 3), "B": (13, 7), "C": (14, 15), "D": (15, 25), "E": (16, 35)}[name]
     special = next(descending(log_n))
-    primes = tuple(itertools.islice(descending(log_n, below=special // 16), limbs))
+    return _one_prime_a_level(log_n, descending(log_n, below=special // 16), limbs, (special,), 26)
+
+
+def uniform(
+    log_n: int, limbs: int, bits: float, special: int, special_bits: float
+) -> fhe.Parameters:
+    """Primes of about those sizes. The digits are the fewest that the special ones cover."""
+    extra = with_mean_size(log_n, special_bits, special, ())
+    return _one_prime_a_level(
+        log_n, with_mean_size(log_n, bits, limbs, extra), limbs, extra, round(bits)
+    )
+
+
+def _one_prime_a_level(
+    log_n: int, source: Iterable[int], limbs: int, special: tuple[int, ...], scale_bits: int
+) -> fhe.Parameters:
+    primes = tuple(itertools.islice(source, limbs))
     levels = [primes[: count + 1] for count in range(limbs)]
-    # Set A has 108 bits, two more than the security table allows.
-    security = None if name == "A" else 128
-    return fhe.Parameters.from_primes(log_n, levels, [special], scale_bits=26, security=security)
+    return fhe.Parameters.from_primes(log_n, levels, special, scale_bits=scale_bits, security=None)
+
+
+@cache
+def bootstrapping(log_qp: int, digits: int) -> fhe.Parameters:
+    """At N = 2^16, with the depth that comes nearest to that total modulus."""
+    sets = (
+        fhe.Parameters(depth, bootstrap=True, log_n=16, dnum=digits, security=None)
+        for depth in range(1, 16)
+    )
+    return min(sets, key=lambda params: abs(params.log_qp - log_qp))
 
 
 def neo(digits: int = 9) -> fhe.Parameters:

@@ -11,21 +11,28 @@ from pathlib import Path
 
 import pytest
 
+import fhe_gpu as fhe
+from benchmarks import report
+from docs import reference
+
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     "errors",
     "checks",
+    "tables",
+    "cost",
     "params",
     "backend",
+    "profiling",
     "files",
     "rns",
     "ckks",
+    "ops",
     "circuits",
     "arrays",
     "functions",
     "workloads",
     "nn",
-    "ops",
     "loading",
     "distributed",
     "__init__",
@@ -42,6 +49,33 @@ def test_imports_point_down():
                 for name in (name.partition(".")[0] for name in names):
                     rank = LAYERS.index(name if name in LAYERS else "__init__")
                     assert rank <= LAYERS.index(parts[0]), f"{path} imports {name}"
+
+
+def test_completion_offers_only_the_public_names():
+    assert set(dir(fhe)) == {*fhe.__all__, "__version__"}
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_the_stubs_declare_what_the_extensions_have(name):
+    extension = pytest.importorskip(f"fhe_gpu_kernels.{name}")
+    stub = {}
+    exec(Path(extension.__file__).with_name(f"{name}.pyi").read_text(), stub)
+
+    def public(names):
+        return {name for name in names if not name.startswith("_")}
+
+    assert public(dir(stub["Ring"].__annotations__["return"])) == public(dir(extension.Ring))
+    assert public(dir(extension)) - {"Basis", "Conversion"} <= stub.keys()
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run python -m docs.reference"
+
+
+@pytest.mark.parametrize("path", report.PAGES, ids=lambda path: path.name)
+def test_the_figures_in_the_docs_are_those_of_the_results(path):
+    text = path.read_text("utf-8")
+    assert text == report.filled(text), "run python -m benchmarks.report"
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])

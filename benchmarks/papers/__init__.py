@@ -1,0 +1,39 @@
+"""The five papers' tables at their own shapes, each published figure beside ours."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fhe_gpu.params.security import max_log_qp
+
+from ..turns import in_turns
+from . import jobs
+from .published import Figure, figures
+
+
+def measure(data: Path, quick: bool) -> list[dict[str, Any]]:
+    """``quick`` leaves out what needs data sets or takes long: batches of 128, and workloads."""
+    chosen = [figure for figure in figures() if figure.job.is_quick or not quick]
+    # Networks come first, since they compile while the others run.
+    distinct = sorted(
+        dict.fromkeys(figure.job for figure in chosen), key=lambda job: job.run != jobs.network
+    )
+    found = in_turns({job: partial(job, data) for job in distinct})
+    return [_row(figure, found[figure.job]) for figure in chosen]
+
+
+def _row(figure: Figure, found: jobs.Found) -> dict[str, Any]:
+    bits = max(found.log_qp, figure.log_qp)
+    return {
+        "paper": figure.paper,
+        "table": figure.table,
+        "what": figure.what,
+        "unit": figure.unit,
+        "published": figure.published,
+        "card": figure.card,
+        "ours": float(f"{figure.in_its_unit(found.seconds[figure.quantity]):.4g}"),
+        "its log QP": figure.log_qp,
+        "our log QP": round(found.log_qp),
+        "beyond the security table": bool(bits > max_log_qp(found.log_n, 128)),
+        "result": found.result,
+    }

@@ -1,0 +1,254 @@
+"""Fills the docs' tables from the results: `python -m benchmarks.report`.
+
+A table stands between the comments `<!-- NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .papers.published import RATE
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/comparison.md"]
+
+
+def filled(text: str) -> str:
+    def table(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{TABLES[match[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- ([\w ]+) -->\n.*?<!-- end -->", table, text, flags=re.DOTALL)
+
+
+def read(name: str) -> Any:
+    return json.loads((ROOT / f"benchmarks/results/{name}.json").read_text("utf-8"))["results"]
+
+
+def speedup(row: dict[str, Any]) -> float:
+    """Of a row of `papers`."""
+    ratio = row["ours"] / row["published"]
+    return ratio if row["unit"] == RATE else 1 / ratio
+
+
+def _text(x: Any) -> str:
+    if isinstance(x, dict):
+        return " / ".join(map(_text, x.values()))
+    if isinstance(x, int | float):
+        return f"{x:,.0f}" if abs(x) >= 100 else f"{x:g}"
+    return re.sub(r"\bus\b", "µs", x)
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in [titles, *rows]]
+    return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
+
+
+def _grid(corner: str, rows: dict[str, Any], wanted: str = "", turned: bool = False) -> str:
+    """Of a dict of dicts, with the inner keys that match ``wanted``."""
+    columns = list(
+        dict.fromkeys(key for row in rows.values() for key in row if re.search(wanted, key))
+    )
+    cells = [[corner, *columns]]
+    cells += [
+        [name, *(row.get(key, "") for key in columns)]
+        for name, row in rows.items()
+        if row.keys() & set(columns)
+    ]
+    titles, *body = zip(*cells, strict=True) if turned else cells
+    return _table(titles, body)
+
+
+def _list(groups: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            "; ".join(
+                f"{_text(key)}: {_text(x)}" for key, x in group.items() if key != "parameters"
+            ),
+        ]
+        for name, group in groups.items()
+    ]
+    return _table(["What", "Measured"], rows)
+
+
+def _headlines() -> str:
+    operations, theirs = read("operations")["47 limbs, batch 1, us"], read("cheddar")
+    return _table(
+        ["", "fhe_gpu", "Cheddar"],
+        [
+            *(
+                [
+                    title,
+                    *(
+                        f"{_text(row[name])} µs"
+                        for row in (operations, theirs["47 limbs, batch 1, us"])
+                    ),
+                ]
+                for name, title in [
+                    ("multiply", "Multiply, relinearize and rescale, 47 limbs"),
+                    ("rotate", "Rotate, 47 limbs"),
+                ]
+            ),
+            [
+                "Bootstrap 2^15 slots",
+                *(
+                    f"{row['complex, ms']:.1f} ms"
+                    for row in (read("bootstrap")["default"], theirs["bootstrap"])
+                ),
+            ],
+            [
+                "ResNet-20 on one image, from an unmodified PyTorch model",
+                f"{read('networks')['ResNet-20, alone']['batch 1, ms each'] / 1000:.2f} s",
+                "",
+            ],
+            [
+                "Transcipher 512 KiB from AES",
+                f"{read('aes')['as bytes']['s, with decryption']:.1f} s",
+                "",
+            ],
+        ],
+    )
+
+
+def _operations() -> str:
+    theirs = read("cheddar")
+
+    def cell(shape: str, name: str, us: float) -> str:
+        other = theirs.get(shape, {}).get(name)
+        return _text(us) + (f" ({_text(other)})" if other else "")
+
+    rows = {
+        shape.removesuffix(", us"): {name: cell(shape, name, us) for name, us in row.items()}
+        for shape, row in read("operations").items()
+        if shape.endswith("us")
+    }
+    return _grid("µs", rows)
+
+
+def _engines(wanted: str) -> str:
+    floor, *rows = read("engines").items()
+    named = {
+        f"`{name}`": {
+            key.removeprefix("multiply, ").rpartition(",")[0]: x
+            for key, x in row.items()
+            if key.startswith(wanted)
+        }
+        for name, row in rows
+    }
+    if wanted == "multiply":
+        named = {"Memory floor": dict(zip(named["`auto`"], floor[1], strict=True))} | named
+    return _grid("Engine", named)
+
+
+def _kernels() -> str:
+    times = {
+        title: [entry.split() for entry in row]
+        for title, row in read("kernels").items()
+        if "multiply" in title
+    }
+    return _grid(
+        "Kernel",
+        {
+            title: {f"{i} `{name}`": float(us) for i, (name, us) in enumerate(row, 1)}
+            for title, row in times.items()
+        },
+        turned=True,
+    )
+
+
+def _bootstraps() -> str:
+    rows = {f"`{name}`": row for name, row in read("bootstrap").items() if "complex, ms" in row}
+    rows["Cheddar"] = read("cheddar")["bootstrap"]
+    bits = {
+        name: {
+            kind: "{} ({})".format(*pair) if isinstance(pair, list) else pair
+            for kind, pair in row["bits, worst slot and mean"].items()
+        }
+        for name, row in rows.items()
+    }
+    return _grid("Setting", rows, "^(complex|real|rotation)") + "\n\n" + _grid("Bits", bits)
+
+
+def _bootstrap_details() -> str:
+    results = read("bootstrap")
+    default = results["default"]
+    batches = {key: ms for key, ms in default.items() if key.startswith("batch")}
+    starts = {name: row for name, row in results.items() if "process" in name}
+    return _list({"batches": batches, "1,000 in a row": default["1,000 in a row"]} | starts)
+
+
+def _what_if() -> str:
+    rows = {
+        f"{name}, {title.rpartition(' ')[2]}": {
+            f"{card}, {kind}": x for card, pair in row.items() for kind, x in pair.items()
+        }
+        for title, table in read("model").items()
+        if title.startswith("GME")
+        for name, row in table.items()
+    }
+    return _grid("", rows)
+
+
+def _paper(name: str) -> str:
+    def cells(row: dict[str, Any]) -> list[Any]:
+        bits = (
+            f"{row['its log QP'] or '?'} / {row['our log QP']}"
+            + " †" * row["beyond the security table"]
+        )
+        figures = row["published"], row["ours"], f"{speedup(row):.1f}"
+        return [row["table"], row["what"], row["unit"], row["card"], *figures, bits, row["result"]]
+
+    titles = [
+        "Table",
+        "What",
+        "Unit",
+        "Its card",
+        "Published",
+        "Ours",
+        "Speed-up",
+        "log QP, its / ours",
+        "Our result",
+    ]
+    return _table(titles, (cells(row) for row in read("papers") if row["paper"] == name))
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "headlines": _headlines,
+    "operations": _operations,
+    "host": lambda: _list({k: x for k, x in read("operations").items() if k.endswith("ms")}),
+    "precision": lambda: _grid("Bits", read("precision")),
+    "cpu": lambda: _list(
+        {"a multiply, ms": read("cpu")["multiply, ms"], "scoring, ms": read("scoring")["ms"]}
+    ),
+    "ablation": lambda: _grid("", read("ablation"), turned=True),
+    "engines": partial(_engines, "multiply"),
+    "transforms": partial(_engines, "NTT"),
+    "kernels": _kernels,
+    "klss": lambda: (
+        _grid("", read("klss"), "^(hybrid$|blocks|auto)")
+        + "\n\n"
+        + _grid("", read("klss"), "engines")
+    ),
+    "bootstraps": _bootstraps,
+    "bootstrap details": _bootstrap_details,
+    "breakdown": lambda: _grid("Operation", read("breakdown")),
+    "arrays": lambda: _list(read("arrays")),
+    "networks": lambda: _grid("", read("networks"), "^(?!parameters)", turned=True),
+    "aes": lambda: _grid("", {k: x for k, x in read("aes").items() if k != "parameters"}),
+    "files": lambda: _grid("", read("files"), turned=True),
+    "service": lambda: _list(read("service")),
+    "model": lambda: (
+        _grid("ms", read("model")["H100, ms"])
+        + "\n\n"
+        + _list({"error on single operations, %": read("calibration")["error, %"]})
+    ),
+    "what if": _what_if,
+    **{name: partial(_paper, name) for name in ("WarpDrive", "Cheddar", "TensorFHE", "Neo", "GME")},
+}
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page.read_text("utf-8")), "utf-8")
