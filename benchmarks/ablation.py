@@ -30,15 +30,16 @@ def measure() -> dict[str, Any]:
 
 
 def _row() -> dict[str, float]:
+    ctx, secret = keyed(shapes.cheddar())
     row = {
         "NTT, µs a limb": transforms(16, "auto")["forward"],
-        "multiply, µs": Operands(*keyed(shapes.cheddar())).multiply(),
+        "multiply, µs": Operands(ctx, secret).multiply(),
         "bootstrap, ms": Setting().milliseconds(complex, rounds=3),
     }
-    ctx, secret = keyed(fhe.Parameters(16, log_n=16))
     row["hoisted rotation, batch 8, µs"] = Operands(
         ctx, secret, batch=8, timer=partial(microseconds, rounds=3)
     ).time(lambda x, _: fhe.ops.rotate_many(x, [1])[0], lambda x, _: np.roll(x, -1, axis=-1))
+    ctx, _ = keyed(fhe.Parameters(16, log_n=16))
     for name, (program, batch) in PROGRAMS.items():
         x, jitted = (
             ctx.encrypt(np.random.default_rng(0).random((batch, ctx.slots))),

@@ -16,7 +16,7 @@ _HEADLINES = ("bootstrap", "HELR iteration", "ResNet-20", "AES", "sort")
 
 def draw(results: Path) -> None:
     record = json.loads(results.read_text("utf-8"))
-    rows = record["results"]
+    rows = [row for row in record["results"] if row["ours"]]
     charts = {
         name: [row for row in rows if row["unit"] in units] for name, units in _GROUPS.items()
     }

@@ -304,3 +304,10 @@ def test_bad_arguments(ctx, tmp_path):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_stored_network_with_bootstraps(device):
+    net = fhe.load(STORED / "1/bootstrap-network.fhe", allow_insecure=True)
+    ctx, rows = fhe.Context(net.parameters, device), np.array([[0.5, -0.9]])
+    found = ctx.keygen(net).decrypt(net(net.encrypt(ctx, rows)))
+    assert precision_bits(found, 1 - (1 - (1 - rows**2) ** 2) ** 2) > 15

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import OrderedDict
 from itertools import compress, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -216,6 +217,15 @@ interface.encrypt(secret, np.load("batch.npy")).save("question")
     for copy in (load(saved(net)), pickle.loads(pickle.dumps(net))):
         assert saved(copy) == saved(net)
         assert precision_bits(fhe.load(tmp_path / "secret").decrypt(copy(question)), expected) > 17
+
+
+@pytest.mark.parametrize(
+    "bootstraps", [[], [[2, 1]], [[4, 1]], [[99, 1]], [[1, 0]], [[2]], 5, None]
+)
+def test_altered_bootstraps_are_refused(bootstraps):
+    data = (Path(__file__).with_name("stored") / "1/bootstrap-network.fhe").read_bytes()
+    with pytest.raises(fhe.FormatError):
+        load(edited(data, lambda _, described, __: described.update(bootstraps=bootstraps)))
 
 
 def test_altered_networks_are_refused():

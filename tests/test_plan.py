@@ -43,6 +43,12 @@ def test_time_and_memory_follow_the_work():
     assert four.peak_bytes - four.key_bytes == 4 * (one.peak_bytes - one.key_bytes)
 
 
+def test_a_function_under_jit_needs_the_same_and_saves_the_hosts_time():
+    plain, jitted = (fhe.plan(function, (64, 30), 3) for function in (model, fhe.jit(model)))
+    assert (jitted.parameters, jitted.rotation_steps) == (plain.parameters, plain.rotation_steps)
+    assert 0 < jitted.seconds < plain.seconds
+
+
 def test_a_levelled_plan(device, rng):
     values = rng.uniform(-1, 1, (64, 30)), rng.uniform(-1, 1, 3)
     plan, sampled = fhe.plan(model, (64, 30), 3), fhe.plan(model, *values)

@@ -1,5 +1,6 @@
 """The five papers' tables at their own shapes, each published figure beside ours."""
 
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,22 @@ def measure(data: Path, quick: bool) -> list[dict[str, Any]]:
     distinct = sorted(
         dict.fromkeys(figure.job for figure in chosen), key=lambda job: job.run != jobs.network
     )
-    found = in_turns({job: partial(job, data) for job in distinct})
+    found = in_turns({job: partial(_attempt, job, data) for job in distinct})
     return [_row(figure, found[figure.job]) for figure in chosen]
 
 
+def _attempt(job: jobs.Job, data: Path) -> jobs.Found:
+    """One job that fails, as on a card with less memory, does not cost the others."""
+    try:
+        return job(data)
+    except Exception as error:
+        traceback.print_exc()
+        return jobs.Found({}, f"failed: {error}")
+
+
 def _row(figure: Figure, found: jobs.Found) -> dict[str, Any]:
-    bits = max(found.log_qp, figure.log_qp)
+    params, seconds = figure.job.params, found.seconds.get(figure.quantity)
+    bits = max(params.log_qp, figure.log_qp)
     return {
         "paper": figure.paper,
         "table": figure.table,
@@ -31,9 +42,9 @@ def _row(figure: Figure, found: jobs.Found) -> dict[str, Any]:
         "unit": figure.unit,
         "published": figure.published,
         "card": figure.card,
-        "ours": float(f"{figure.in_its_unit(found.seconds[figure.quantity]):.4g}"),
+        "ours": seconds and float(f"{figure.in_its_unit(seconds):.4g}"),
         "its log QP": figure.log_qp,
-        "our log QP": round(found.log_qp),
-        "beyond the security table": bool(bits > max_log_qp(found.log_n, 128)),
+        "our log QP": round(params.log_qp),
+        "beyond the security table": bool(bits > max_log_qp(params.log_n, 128)),
         "result": found.result,
     }

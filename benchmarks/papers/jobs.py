@@ -21,8 +21,6 @@ _BUDGET = 0.15  # seconds for the rounds of one figure
 class Found(NamedTuple):
     seconds: dict[str, float]
     result: str  # how right it was, where that varies
-    log_n: int = 0
-    log_qp: float = 0
 
 
 class Job(NamedTuple):
@@ -38,12 +36,10 @@ class Job(NamedTuple):
 
     def __call__(self, data: Path) -> Found:
         run = partial(self.run, self.params, *self.arguments)
-        if self.run is network:
-            found = run(data)
-        else:
-            with gpu():
-                found = run(data) if self.run is training else run()
-        return found._replace(log_n=self.params.log_n, log_qp=self.params.log_qp)
+        if self.run is network:  # it compiles before it takes its turn
+            return run(data)
+        with gpu():
+            return run(data) if self.run is training else run()
 
 
 def ntt(params: fhe.Parameters) -> Found:

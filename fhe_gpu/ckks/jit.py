@@ -83,6 +83,11 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
 
 
 def _call(token: _Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if any(
+        isinstance(x, Container) and not isinstance(x._ciphertext, Encrypted)
+        for x in _entries((args, kwargs))
+    ):
+        return fn(*args, **kwargs)  # on the stand-ins of fhe.plan
     signature = _signature((args, kwargs))
     inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
     evaluator = _common_evaluator(inputs)
@@ -167,12 +172,16 @@ def _is_container(x: object) -> bool:
     return type(x) in (tuple, list, dict) or is_named_tuple
 
 
-def _leaves(x: Any) -> Iterator[Any]:
+def _entries(x: Any) -> Iterator[Any]:
     if _is_container(x):
         for entry in x.values() if type(x) is dict else x:
-            yield from _leaves(entry)
+            yield from _entries(entry)
     else:
-        yield x._ciphertext if isinstance(x, Container) else x
+        yield x
+
+
+def _leaves(x: Any) -> Iterator[Any]:
+    return (entry._ciphertext if isinstance(entry, Container) else entry for entry in _entries(x))
 
 
 def _replace(kind: type, function: Callable[[Any], Any], x: Any) -> Any:

@@ -81,8 +81,9 @@ def scheduled(program: Program, depth: int, bootstraps: Bootstraps) -> list[Task
     """The first is the input, at the level that it must have."""
     tasks: list[Task] = []
     latest: dict[int, int] = {}
+    chosen = set(bootstraps)
     for i, step in enumerate(program.steps):
-        for j in (j for before, j in bootstraps if before == i):
+        for j in sorted({j for j in step.sources if (i, j) in chosen}):
             tasks.append(Task(j, True, step.layer, (latest[j],)))
             latest[j] = len(tasks) - 1
         tasks.append(Task(i, False, step.layer, tuple(latest[j] for j in step.sources)))

@@ -129,7 +129,7 @@ def stored_bootstraps(reader: Reader, params: Parameters) -> Bootstraps:
         (between("a step", i, 1, len(steps) - 1), between("an operand", j, 1, i - 1))
         for i, j in listed
     )
-    if any(j not in steps[i][3] for i, j in pairs):
+    if not {(i, j) for i, step in enumerate(steps) for j in step[3]}.issuperset(pairs):
         raise ValueError("a bootstrap is misplaced")
     return pairs
 

@@ -119,7 +119,7 @@ class AesCtr:
         placement = Placement.of(
             (blocks, BLOCK, 8)[:axes], (1, width * span, span)[:axes], 0, slots
         )
-        interval = Interval(0, 1 if bits else 255)
+        interval = Interval.checked((0, 1 if bits else 255))
         return EncryptedArray(
             Packed(machine_of(evaluator), joined(pieces)[order], placement, True, interval)
         )
