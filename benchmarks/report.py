@@ -198,7 +198,7 @@ def _paper(name: str) -> str:
             f"{row['its log QP'] or '?'} / {row['our log QP']}"
             + " †" * row["beyond the security table"]
         )
-        figures = row["published"], row["ours"], f"{speedup(row):.1f}"
+        figures = row["published"], row["ours"] or "", f"{speedup(row):.1f}" if row["ours"] else ""
         return [row["table"], row["what"], row["unit"], row["card"], *figures, bits, row["result"]]
 
     titles = [

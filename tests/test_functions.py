@@ -161,3 +161,13 @@ def test_sorting_networks_in_the_clear(shape, axis, rng):
 def test_refusals(ctx, call, error, message):
     with pytest.raises(error, match=message):
         call(fhe.array(ctx, [0.5, 1]))
+
+
+@pytest.mark.parametrize("function", [np.sort, np.sign, np.abs, np.argmax])
+def test_signs_are_refused_where_noise_would_make_them_diverge(function):
+    ctx = fhe.Context(fhe.Parameters(1, scale_bits=30, log_n=14), "cpu")
+    ctx.keygen(rotations=[1])
+    with pytest.raises(fhe.ParameterError, match=r"leaves 15\. Use scale_bits=35"):
+        function(fhe.array(ctx, [0.5, 0.25], interval=(0, 1)))
+    with pytest.raises(fhe.ParameterError, match="scale_bits=35"):
+        fhe.plan(function, (64,), interval=(0, 1), scale_bits=30)

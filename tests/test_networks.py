@@ -279,6 +279,11 @@ def test_bad_uses(ctx):
             fhe.DepthError,
             "15 levels",
         ),
+        (
+            lambda: fhe.nn.compile(nn.ReLU(), batch, parameters=fhe.Parameters(15, scale_bits=30)),
+            fhe.ParameterError,
+            "scale_bits=35",
+        ),
         (lambda: fhe.nn.compile(abs, batch), TypeError, "Module"),
         (lambda: net.encrypt(ctx, batch), fhe.ParameterError, "net.parameters"),
         (lambda: net.encrypt(own, batch[0]), ValueError, "items, 20"),

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fhe_gpu as fhe
 from fhe_gpu.params.security import max_log_qp
 
 from ..turns import in_turns
@@ -27,6 +28,8 @@ def _attempt(job: jobs.Job, data: Path) -> jobs.Found:
     """One job that fails, as on a card with less memory, does not cost the others."""
     try:
         return job(data)
+    except fhe.ParameterError as error:
+        return jobs.Found({}, f"refused: {str(error).partition('. ')[0]}")
     except Exception as error:
         traceback.print_exc()
         return jobs.Found({}, f"failed: {error}")

@@ -15,6 +15,7 @@ from ..ckks import Ciphertext, Context, Plaintext
 from ..ckks.ciphertext import joined
 from ..ckks.evaluator import Evaluator
 from ..ckks.pickling import reduced
+from ..params import Parameters
 from .interval import Interval
 
 Vectors: TypeAlias = Any  # a Ciphertext of shape (batch, a power of two), or its traced stand-in
@@ -26,6 +27,10 @@ class Machine(Protocol):
     capacity: int  # the most slots of a vector
     bootstraps: bool
     device: str
+
+    @property
+    def params(self) -> Parameters | None:
+        """None while a plan has yet to choose them."""
 
     def require_levels(self, what: str, needed: int, level: int) -> None: ...
 
@@ -58,7 +63,11 @@ class Encrypting:
     """The machine of a context. It and its caches live as long as any of that context's arrays."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self.evaluator, self.device = evaluator, evaluator.backend.name
+        self.evaluator, self.params, self.device = (
+            evaluator,
+            evaluator.params,
+            evaluator.backend.name,
+        )
         self.capacity, self.bootstraps = evaluator.params.slots, evaluator.params.bootstrap
         self._constants: dict[Hashable, Plaintext] = {}
         self._bootstrappers: dict[int, Bootstrapper] = {}

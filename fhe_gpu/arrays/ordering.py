@@ -15,7 +15,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 
 from ..backend import Array
-from ..circuits.approximation import sign_polynomials
+from ..circuits.approximation import require_precision_for_signs, sign_polynomials
 from ..circuits.polynomial import levels_of
 from ..ckks.layout import slots_for
 from . import moving
@@ -35,6 +35,7 @@ def _signs(
 ) -> EncryptedArray:
     """1 for positive values, and ``low`` for negative ones."""
     x = on_interval(what, x, interval, bits)
+    require_precision_for_signs(what, x._packed.machine.params)
     radius, polynomials = x._packed.interval.radius, list(sign_polynomials(bits, bits + 1 + finer))
     polynomials[-1] = polynomials[-1] * ((1 - low) / 2) + (1 + low) / 2
     polynomials[0] = Chebyshev(polynomials[0].coef, domain=[-radius, radius])
@@ -135,6 +136,7 @@ def sort(
     """
     x = on_interval("sort", x, interval, bits)
     (low, high), (axis,), machine = x.interval, x._axes(axis), x._packed.machine
+    require_precision_for_signs("sort", machine.params)
     n, polynomials = x.shape[axis], sign_polynomials(bits + 0.5, bits + 5)
     rounds = list(_rounds(slots_for(n)))
     if not rounds:

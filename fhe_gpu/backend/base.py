@@ -18,6 +18,8 @@ from .watching import Watched
 
 Shape = tuple[int, ...]
 
+MOST_SCRATCH = 6 << 30  # bytes on a GPU. More gains no speed, and fragments the pool.
+
 
 class Backend(Watched):
     """Memory and kernels on one device; as it stands, on the host.

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import DeviceError, ForkError, OutOfMemoryError
 from ..params import Primes
-from .base import Backend, Shape
+from .base import MOST_SCRATCH, Backend, Shape
 from .calls import Launch
 from .gpus import Gpu, cuda_extension, process
 from .libraries import import_optional, is_instance, plain_tensor
@@ -45,7 +45,7 @@ class CudaBackend(Backend):
         super().__init__(log_n, primes)
         self.xp = cupy = import_optional("cupy")
         self.name = f"cuda:{card.ordinal}"
-        self.scratch_bytes = card.memory // 4
+        self.scratch_bytes = min(card.memory // 4, MOST_SCRATCH)
         self.fuses = tuning.fp64_fill > 0
         self._fp64_fill = tuning.fp64_fill
         self._index = card.ordinal

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..cost import Card, Job, Timeline
 from ..params import Primes
-from .base import Backend
+from .base import MOST_SCRATCH, Backend
 from .calls import Call, Intercepted
 from .graph import inside_jit
 from .protocol import Array, ConversionSpec, FusedKernels, Limb
@@ -56,7 +56,7 @@ class _Plans:
 
 class TraceBackend(Backend):
     name = "trace"
-    scratch_bytes = 20 << 30
+    scratch_bytes = MOST_SCRATCH
     fuses = True
     has_words = False
 

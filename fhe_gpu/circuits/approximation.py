@@ -7,10 +7,13 @@ import numpy as np
 from numpy.polynomial import Chebyshev, chebyshev
 
 from ..backend import Array
+from ..errors import ParameterError
+from ..params import Parameters
 
 MOST_DEGREE = 1023
 
 _MARGIN = 2**-10  # noise may take an input this far beyond 1
+_LEAST_PRECISION = 16  # bits of a fresh ciphertext; with fewer, noise crosses that margin
 _SIGN_DEGREES = (3, 7, 15)
 _MOST_GAP_BITS, _MOST_ERROR_BITS = 18, 28
 
@@ -36,6 +39,15 @@ def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) 
             "State a narrower interval, or ask for fewer bits."
         )
     return Chebyshev(c[: degree + 1], domain=[low, high])
+
+
+def require_precision_for_signs(what: str, params: Parameters | None) -> None:
+    """Beyond its margin, a composition does not lose a few bits: it gives anything at all."""
+    if params and (bits := params.scale_bits - params.log_n - 1) < _LEAST_PRECISION:
+        raise ParameterError(
+            f"{what} needs {_LEAST_PRECISION} bits of precision, but a {params.scale_bits}-bit "
+            f"scale in a ring of 2^{params.log_n} leaves {bits}. Use scale_bits=35 or more."
+        )
 
 
 @cache

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from ..backend import Array
-from ..circuits.approximation import fit, sign_polynomials
+from ..circuits.approximation import fit, require_precision_for_signs, sign_polynomials
+from ..params import Parameters
 from .program import Program, Shape, Step, places, plane_of
 
 Gaps = tuple[int, int]
@@ -72,8 +73,9 @@ class Affine:
 class Builder:
     """Keeps the samples' exact values of every vector, to calibrate the next."""
 
-    def __init__(self, samples: Array, margin: float, bits: int) -> None:
+    def __init__(self, samples: Array, margin: float, bits: int, params: Parameters | None) -> None:
         self.layer = "input"
+        self._params = params
         self._margin, self._bits, self._shape = margin, bits, samples.shape[1:]
         where = places(self._shape, plane_of(self._shape)).ravel()
         values = np.zeros((where.max() + 1, len(samples)), np.float32)
@@ -86,6 +88,7 @@ class Builder:
 
     def relu(self, x: Affine) -> Affine:
         vector, scale, where = self._held(x)
+        require_precision_for_signs(f"the layer {self.layer!r}", self._params)
         *first, last = sign_polynomials(self._bits, self._bits + 1)
         step = vector
         for poly in (*first, (last + 1) / 2):

@@ -44,6 +44,7 @@ def compile(
 
     Raises:
         ValueError: a layer cannot run encrypted; the message names it.
+        ParameterError: the given parameters have too little precision for a ReLU.
     """
     values = plain(samples)
     values = checked_batch(values, values.shape[1:])
@@ -58,7 +59,7 @@ def compile(
         import_optional(library)
     from .tracing import trace
 
-    program = trace(model, values, float(margin), bits)
+    program = trace(model, values, float(margin), bits, parameters)
     candidates = [parameters] if parameters else _candidates(program, pack)
     packing = Packing(program, candidates[0].slots, pack)
     if not candidates[0].bootstrap:

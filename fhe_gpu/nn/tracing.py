@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..backend import Array
+from ..params import Parameters
 from ..params.chain import HEADROOM_BITS
 from .builder import Affine, Builder
 from .layers import HANDLERS, REARRANGING
@@ -21,7 +22,9 @@ from .program import Program
 _TOLERANCE = 1e-3  # of the largest output; float32 rounding is far below it
 
 
-def trace(model: Any, samples: Array, margin: float, bits: int) -> Program:
+def trace(
+    model: Any, samples: Array, margin: float, bits: int, params: Parameters | None
+) -> Program:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     for name, module in model.named_modules():
@@ -51,7 +54,7 @@ def trace(model: Any, samples: Array, margin: float, bits: int) -> Program:
             ),
         ):
             exported = torch.export.export(model, (batch[:1],)).run_decompositions(table)
-        builder = Builder(samples, margin, bits)
+        builder = Builder(samples, margin, bits, params)
         result = _Follower(exported.module(), builder).run(builder.input)
     if not isinstance(result, Affine):
         raise ValueError("the model's result does not depend on its input")
