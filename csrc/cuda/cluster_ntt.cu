@@ -18,6 +18,7 @@ constexpr int kRowStride = 272, kQuadStride = 68, kSlabStride = 16 * kRowStride;
 template <int LogN>
 struct Shape {
   static constexpr int kSlabs = 1 << (LogN - kLogSlab);
+  // Four slabs a block spare 2^14 its cluster, and keep that of 2^17 to the portable eight blocks.
   static constexpr int kWanted = LogN == 17 || LogN == 14 ? 4 : 2;
   static constexpr int kOwnSlabs = kSlabs < kWanted ? kSlabs : kWanted;
   static constexpr int kBlocks = kSlabs / kOwnSlabs, kThreads = kOwnSlabs * kSlabThreads;
