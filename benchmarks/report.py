@@ -37,7 +37,9 @@ def _text(x: Any) -> str:
     if isinstance(x, dict):
         return " / ".join(map(_text, x.values()))
     if isinstance(x, int | float):
-        return f"{x:,.0f}" if abs(x) >= 100 else f"{x:g}"
+        if isinstance(x, int) or abs(x) >= 100:
+            return f"{x:,.0f}"
+        return f"{x:.1f}" if abs(x) >= 10 else f"{x:.3g}"
     return re.sub(r"\bus\b", "µs", x)
 
 
@@ -62,16 +64,11 @@ def _grid(corner: str, rows: dict[str, Any], wanted: str = "", turned: bool = Fa
 
 
 def _list(groups: dict[str, Any]) -> str:
-    rows = [
-        [
-            name,
-            "; ".join(
-                f"{_text(key)}: {_text(x)}" for key, x in group.items() if key != "parameters"
-            ),
-        ]
-        for name, group in groups.items()
-    ]
-    return _table(["What", "Measured"], rows)
+    rows = []
+    for name, group in groups.items():
+        entries = [(key, x) for key, x in group.items() if key != "parameters"]
+        rows += [["" if i else name, *entry] for i, entry in enumerate(entries)]
+    return _table(["What", "Figure", "Value"], rows)
 
 
 def _headlines() -> str:

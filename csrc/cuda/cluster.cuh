@@ -25,6 +25,7 @@ class Mailbox {
           "r"(4 * words)
           : "memory");
     }
+    __syncwarp();
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   }
 
