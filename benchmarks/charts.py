@@ -51,7 +51,7 @@ def _chart(rows: list[dict[str, Any]], hardware: str) -> Figure:
     ax.set(
         xscale="log",
         ylim=(len(rows) - 0.4, -0.6),
-        xlabel=f"speed on an {hardware}, over the published figure on the paper's card",
+        xlabel=f"speed-up on an {hardware}, over the paper's card",
     )
     ax.set_xlim(min(1, 0.6 * min(map(speedup, rows))), 1.8 * max(map(speedup, rows)))
     ax.axvline(1, color="black", linewidth=0.8)
