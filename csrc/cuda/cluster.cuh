@@ -49,9 +49,11 @@ class Mailbox {
 #undef FHE_SEND
   }
 
+  // Other blocks stored the words, so the wait acquires at the cluster's scope.
   FHE_DEVICE void receive() const {
     asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;"
+        "{ .reg .pred done;"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
         "@!done bra again; }" ::"r"(barrier_)
         : "memory");
   }

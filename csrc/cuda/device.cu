@@ -27,11 +27,12 @@ __global__ void nothing() {}
 
 Device::Device(int index) {
   multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index);
-  max_shared_words = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index) / 4;
-  // Overlap is safe only if the code that runs here was compiled with await_previous's wait.
+  card_shared_words_ = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index) / 4;
+  max_shared_words = card_shared_words_;
   cudaFuncAttributes compiled;
   check(cudaFuncGetAttributes(&compiled, nothing));
-  has_clusters = overlaps_launches_ = compiled.ptxVersion >= 90;
+  architecture = compiled.ptxVersion;
+  has_clusters = architecture >= 90 && attribute(cudaDevAttrClusterLaunch, index);
 }
 
 void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
@@ -43,7 +44,7 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
   }
   if (4 * shared_words > 48 << 10 && !large_kernels_.count(kernel)) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               int(4 * max_shared_words)));
+                               int(4 * card_shared_words_)));
     large_kernels_.insert(kernel);
   }
   // Overlapping kernels ask for the same split between shared memory and L1, so that one can
@@ -54,10 +55,10 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
     wishes[count].id = id;
     return wishes[count++].val;
   };
-  if (overlaps_launches_) {
+  if (overlaps_launches()) {
     wish(cudaLaunchAttributeProgrammaticStreamSerialization)
         .programmaticStreamSerializationAllowed = 1;
-    if (200 * shared_words < kSharedPercent * max_shared_words) {
+    if (200 * shared_words < kSharedPercent * card_shared_words_) {
       wish(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout = kSharedPercent;
     }
   }

@@ -26,14 +26,20 @@ class Device {
   void launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
               void* arguments);
 
+  // What the kernels can use follows from the code that the driver loaded, not from the card: a
+  // build for Turing alone runs Turing's instructions on every card.
+  bool has_fp64_mma() const { return architecture >= 80; }
+  bool overlaps_launches() const { return architecture >= 90; }
+
+  int architecture = 0;  // that the loaded code was compiled for, such as 75
   int multiprocessors = 0;
   bool has_clusters = false;
-  std::size_t max_shared_words = 0;
+  std::size_t max_shared_words = 0;  // of a block: the card's, or the user's cap. At least 48 KiB.
   std::uintptr_t stream = 0;
   std::size_t launches = 0;
 
  private:
-  bool overlaps_launches_ = false;
+  std::size_t card_shared_words_ = 0;
   std::unordered_set<const void*> large_kernels_;
 };
 

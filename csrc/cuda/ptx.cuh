@@ -40,8 +40,9 @@ FHE_DEVICE void await_previous() {
 }
 
 // Starts a copy of 16 bytes from global to shared memory, which await_copies finishes. Data on its
-// last use is the first to leave L2.
-FHE_DEVICE void copy_quad_async(Word* to, const Word* from, bool last_use) {
+// last use is the first to leave L2. Turing copies at once, through registers.
+FHE_DEVICE void copy_quad_async(Word* to, const Word* from, [[maybe_unused]] bool last_use) {
+#if __CUDA_ARCH__ >= 800
   Wide first, normal;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
   asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
@@ -49,10 +50,14 @@ FHE_DEVICE void copy_quad_async(Word* to, const Word* from, bool last_use) {
                    Word(__cvta_generic_to_shared(to))),
                "l"(from), "l"(last_use ? first : normal)
                : "memory");
+#else
+  *reinterpret_cast<uint4*>(to) = __ldcg(reinterpret_cast<const uint4*>(from));
+#endif
 }
 
 // Past L1, which may hold an older version until await_previous. It is the first to leave L2.
 FHE_DEVICE uint4 load_fresh(const uint4* from) {
+#if __CUDA_ARCH__ >= 800
   Wide first;
   uint4 x;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
@@ -60,38 +65,59 @@ FHE_DEVICE uint4 load_fresh(const uint4* from) {
                : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
                : "l"(from), "l"(first));
   return x;
+#else
+  return __ldcg(from);
+#endif
 }
 
-FHE_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+FHE_DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 // Forgets the 32 words of a cache line, so that L2 need not write them back.
-FHE_DEVICE void discard_line(const Word* line) {
+FHE_DEVICE void discard_line([[maybe_unused]] const Word* line) {
+#if __CUDA_ARCH__ >= 800
   asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+#endif
 }
 
 // Both products are c += a b with a 16 x 8 and b 8 x 8, counting four bytes as one entry. Lane
 // 4g + t holds a[g][t], a[g + 8][t], a[g][t + 4], a[g + 8][t + 4]; b[t][g], b[t + 4][g]; and
 // c[g][2t], c[g][2t + 1], c[g + 8][2t], c[g + 8][2t + 1].
 FHE_DEVICE void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) {
+#if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
       "{%0,%1,%2,%3};"
       : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  FHE_UNROLL
+  for (int i = 0; i < 4; i++) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.u8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])
+        : "r"(a[i]), "r"(i < 2 ? b0 : b1));
+  }
+#endif
 }
 
+// Only where Device::has_fp64_mma.
 FHE_DEVICE void mma(double (&c)[4], const double (&a)[4], double b0, double b1) {
 #if __CUDA_ARCH__ >= 900
   asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
       "{%0,%1,%2,%3};"
       : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
       : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b0), "d"(b1));
-#else
+#elif __CUDA_ARCH__ >= 800
   FHE_UNROLL
   for (int i = 0; i < 4; i++) {
     asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
         : "+d"(c[i % 2 * 2]), "+d"(c[i % 2 * 2 + 1])
         : "d"(a[i]), "d"(i < 2 ? b0 : b1));
   }
+#else
+  __trap();
 #endif
 }
 

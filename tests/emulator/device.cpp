@@ -4,6 +4,7 @@
 // alternating orders, so a missing barrier tends to give wrong words. Shared memory starts as junk.
 #include "cuda/device.hpp"
 
+#include <array>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -47,6 +48,7 @@ std::vector<Block> cluster(8);
 Block* block;
 const std::function<void()>* body;
 void* scheduler;
+bool used_fp64_mma;
 
 void pause_as(State state) {
   Thread& thread = block->threads[threadIdx.x];
@@ -166,17 +168,22 @@ void await_copies() {
 
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1) {
+  used_fp64_mma = true;
   matrix_product(c, a, b0, b1);
 }
 
-// Card 0 is like an H100. Card 1 has no clusters, and too little shared memory for a limb of any
-// ring but the two smallest.
+// Card 0 is like an H100, and card 2 like a T4. Card 1 has no clusters, and too little shared
+// memory for a limb of any ring but the two smallest.
 Device::Device(int index)
-    : multiprocessors(4), has_clusters(!index), max_shared_words((index ? 48 : 227) * 256) {}
+    : architecture(std::array{90, 80, 75}.at(index)),
+      multiprocessors(4),
+      has_clusters(!index),
+      max_shared_words(std::array{227, 48, 64}.at(index) * 256) {}
 
 void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared_words, void*) {
   const std::lock_guard<std::mutex> lock(one_launch);
   if (shared_words > max_shared_words) throw Error("too much shared memory");
+  used_fp64_mma = false;
   body = static_cast<const std::function<void()>*>(kernel);
   gridDim = {unsigned(grid.x), unsigned(grid.y), unsigned(grid.z)};
   blockDim = {unsigned(count), 1, 1};
@@ -194,6 +201,7 @@ void Device::launch(const void* kernel, Grid grid, int count, std::size_t shared
       }
     }
   }
+  if (used_fp64_mma && !has_fp64_mma()) throw Error("illegal instruction: FP64 mma");
   launches++;
 }
 
