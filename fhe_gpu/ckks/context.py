@@ -1,5 +1,7 @@
 """The entry point: tables and public keys on one device."""
 
+import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
@@ -88,13 +90,23 @@ class Context:
         if keyswitch == "auto" and key_memory is None:
             klss = KlssShape.if_faster(params)
         options = Options(device, engines, klss, key_memory, progress, flag("scheduler", scheduler))
-        self._evaluator = Evaluator(params, options)
+        self._hold(Evaluator(params, options))
 
     @classmethod
     def _of(cls, evaluator: Evaluator) -> "Context":
         self = object.__new__(cls)
-        self._evaluator = evaluator
+        self._hold(evaluator)
         return self
+
+    def _hold(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._kept = evaluator, kept_with(evaluator)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
+
+    def __setstate__(self, state: dict[str, Evaluator]) -> None:
+        vars(self).update(state)
+        self._hold(self._evaluator)
 
     @property
     def params(self) -> Parameters:
@@ -252,6 +264,20 @@ class Context:
 
     def __repr__(self) -> str:
         return f"Context({self.params!r}, device={self.device!r})"
+
+
+_kept = weakref.WeakValueDictionary[int, set[object]]()
+_kept_lock = threading.Lock()
+
+
+def kept_with(evaluator: Evaluator) -> set[object]:
+    """What is added lives as long as any ``Context`` of this evaluator.
+
+    It is for caches that refer to the evaluator. Held by the evaluator itself, they would form a
+    cycle, and the device's memory would wait for the garbage collector.
+    """
+    with _kept_lock:
+        return _kept.setdefault(id(evaluator), set())
 
 
 def evaluator_of(ctx: Context) -> Evaluator:
