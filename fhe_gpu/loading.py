@@ -13,6 +13,7 @@ from .arrays.interval import Interval
 from .arrays.machine import machine_of
 from .arrays.packed import Packed
 from .arrays.placement import Placement
+from .backend.graph import unrecorded
 from .checks import between, flag
 from .ckks import Ciphertext, Context, SecretKey
 from .ckks.context import evaluator_of
@@ -29,6 +30,7 @@ from .nn.network import Network, network_of
 from .nn.program import Program
 from .nn.stored import (
     NETWORK_KIND,
+    check_diagonals,
     check_program,
     read_steps,
     shapes_and_pack,
@@ -76,7 +78,8 @@ def load(
         raise ValueError(
             f"the context is on {given.backend.name}, not {device!r}. Leave out device."
         )
-    with reading(file) as opened:
+    # A graph would draw a file's seeds afresh, and miss the words that no kernel writes.
+    with reading(file) as opened, unrecorded():
         reader = Reader(opened)
         params, identity, _, read = contents(reader)
         is_context = reader.kind == "context"
@@ -254,6 +257,7 @@ def _network(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any
 
     def read() -> Network:
         program = Program(read_steps(reader), input_shape, output_shape)
+        check_diagonals(program, params, pack)
         try:
             return network_of(program, params, pack, bootstraps)
         except (DepthError, ValueError) as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import html
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -28,6 +30,41 @@ Axis = int | tuple[int, ...] | None
 
 # NumPy's functions and ufuncs that take encrypted arrays; dispatch.py fills it.
 HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
+_NEVER_TAKEN = "out", "where", "dtype", "initial"
+
+
+@functools.cache
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some functions written in C have none
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def _accepts(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        signature.bind_partial(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _operands_and_options(
+    function: Callable[..., Any], args: Any, kwargs: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    """One form of a call: what NumPy requires by position, and what is not a default by name."""
+    signature, operands, options = _signature(function), [], {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            operands += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            options |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            operands.append(value)
+        elif value is not parameter.default:
+            options[name] = value
+    return operands, {k: v for k, v in options.items() if v is not None or k not in _NEVER_TAKEN}
 
 
 def _through(function: Callable[..., Any], swapped: bool = False) -> Any:
@@ -95,6 +132,14 @@ class EncryptedArray(Container):
         return EncryptedArray(algebra.add(self._packed, self._operand(other)))
 
     def __mul__(self, other: object) -> EncryptedArray:
+        if isinstance(other, np.matrix):
+            raise TypeError(
+                "with a numpy.matrix, * is ambiguous. Use @ for the matrix product, or "
+                "numpy.multiply for that of the elements."
+            )
+        return self._times(other)
+
+    def _times(self, other: object) -> EncryptedArray:
         return EncryptedArray(algebra.multiply(self._packed, self._operand(other)))
 
     def __sub__(self, other: object) -> EncryptedArray:
@@ -210,12 +255,15 @@ class EncryptedArray(Container):
         name = f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
         if function not in HANDLERS:
             _refuse(name)
-        for keyword in kwargs.keys() & {"out", "where", "dtype", "initial"}:
-            if kwargs[keyword] is not None:
-                _refuse(f"{name} with {keyword}")
-        return HANDLERS[function](
-            *args, **{k: v for k, v in kwargs.items() if k not in ("out", "dtype")}
-        )
+        if not isinstance(function, np.ufunc):
+            args, kwargs = _operands_and_options(function, args, kwargs)
+            taken = _signature(HANDLERS[function])
+            for keyword in kwargs:
+                if keyword in _NEVER_TAKEN or not _accepts(taken, **{keyword: None}):
+                    _refuse(f"{name} with {keyword}")
+            if not _accepts(taken, *args):
+                _refuse(f"{name} with {len(args)} positional arguments")
+        return HANDLERS[function](*args, **kwargs)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("encrypted values are not an array. Read them with secret.decrypt(x).")

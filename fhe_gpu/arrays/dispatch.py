@@ -123,7 +123,7 @@ HANDLERS |= {
 _OTHERS: dict[Any, Any] = {
     np.add: _either_side(EncryptedArray.__add__, EncryptedArray.__add__),
     np.subtract: _either_side(EncryptedArray.__sub__, EncryptedArray.__rsub__),
-    np.multiply: _either_side(EncryptedArray.__mul__, EncryptedArray.__mul__),
+    np.multiply: _either_side(EncryptedArray._times, EncryptedArray._times),
     np.matmul: _either_side(EncryptedArray.__matmul__, EncryptedArray.__rmatmul__),
     np.divide: _divide,
     np.power: _power,

@@ -13,6 +13,7 @@ from ..circuits.diagonals import Diagonals
 from ..circuits.giant_steps import MatrixProduct
 from ..ckks import Ciphertext, Context, Plaintext
 from ..ckks.ciphertext import joined
+from ..ckks.context import kept_with
 from ..ckks.evaluator import Evaluator
 from ..ckks.pickling import reduced
 from ..params import Parameters
@@ -60,7 +61,7 @@ class Machine(Protocol):
 
 
 class Encrypting:
-    """The machine of a context. It and its caches live as long as any of that context's arrays."""
+    """The machine of a context. It and its caches live as long as the context or its arrays."""
 
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator, self.params, self.device = (
@@ -128,4 +129,6 @@ _lock = threading.Lock()
 
 def machine_of(evaluator: Evaluator) -> Encrypting:
     with _lock:
-        return _machines.setdefault(id(evaluator), Encrypting(evaluator))
+        machine = _machines.setdefault(id(evaluator), Encrypting(evaluator))
+    kept_with(evaluator).add(machine)
+    return machine

@@ -83,12 +83,13 @@ class Network:
                 "the array is not laid out for this network. Make it with net.encrypt."
             )
         data._evaluator.require_levels("the network", interface.level, data.level)
-        if not self._bound or self._bound[0] is not data._evaluator:
-            self._bound = None  # frees the old weights first
-            self._bound = data._evaluator, self._bind(data._evaluator)
+        bound = self._bound  # read once, since another thread may bind another context
+        if not bound or bound[0] is not data._evaluator:
+            bound = self._bound = None  # frees the old weights first
+            bound = self._bound = data._evaluator, self._bind(data._evaluator)
         step = _MOST_AT_ONCE * self._packing.ciphertexts(0)
         with needing_keys_of("net"):
-            outputs = [self._bound[1](data[i : i + step]) for i in range(0, len(data), step)]
+            outputs = [bound[1](data[i : i + step]) for i in range(0, len(data), step)]
         placement = interface._placement(len(x), interface.output_shape, interface.output_shape)
         return EncryptedArray(Packed(packed.machine, joined(outputs), placement, False, Interval()))
 

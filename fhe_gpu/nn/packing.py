@@ -81,6 +81,20 @@ class Packing:
                 yield Block(operand, source, target, spaced, max(sizes))
 
 
+def diagonal_values(program: Program, slots: int, pack: int) -> int:
+    """How many values the blocks of a ``Packing`` hold, without making them."""
+    widths, total = [min(slots_for(step.size), slots // pack) for step in program.steps], 0
+    for step, height in zip(program.steps, widths, strict=True):
+        for j, matrix in zip(step.sources, step.matrices, strict=False):
+            entries, width = matrix.tocoo(), widths[j]
+            rows, columns = entries.row.astype(np.int64), entries.col.astype(np.int64)
+            block = rows // height * matrix.shape[1] + columns // width
+            period = min(width, height)
+            count = len(np.unique(block * period + (columns - rows) % period))
+            total += count * max(width, height) * pack
+    return total
+
+
 def for_each(function: Callable[..., Ciphertext], *operands: Vector) -> Vector:
     return list(map(function, *operands))
 

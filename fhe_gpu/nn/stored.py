@@ -9,22 +9,26 @@ from ..backend.libraries import import_optional
 from ..checks import between
 from ..circuits.approximation import MOST_DEGREE
 from ..ckks.stored import MOST_KEYS, saving
+from ..errors import FormatError
 from ..files import File, Reader, Tensor
 from ..files.container import damaged
 from ..params import Parameters
 from .interface import Interface
-from .program import Program, Shape, Step, places, plane_of
+from .packing import diagonal_values
+from .program import Program, Shape, Step, plane_of
 from .schedule import Bootstraps
 
 NETWORK_KIND = "network"
 
 _MOST_STEPS, _MOST_SIZE, _MOST_ENTRIES = 1 << 14, 1 << 24, 1 << 31
+_MOST_VALUES, _VALUES_PER_WEIGHT = 1 << 29, 16  # of all diagonals
 _OPERANDS = {"input": 0, "polynomial": 1, "product": 2}
 
 
 def save_network(
     file: File, program: Program, interface: Interface, bootstraps: Bootstraps
 ) -> None:
+    check_diagonals(program, interface.parameters, interface.pack)
     steps = [
         [
             s.kind,
@@ -113,12 +117,28 @@ def check_program(reader: Reader, input_shape: Shape, output_shape: Shape) -> No
             )
         if not fits or not isinstance(layer, str) or (kind == "input") != (i == 0):
             raise ValueError(f"step {i} is malformed")
-    if (steps[0][2], steps[-1][2]) != (
-        places(input_shape, plane_of(input_shape)).max() + 1,
-        math.prod(output_shape),
-    ):
+    if (steps[0][2], steps[-1][2]) != (_span(input_shape), math.prod(output_shape)):
         raise ValueError("the steps do not fit the shapes")
     reader.expect(_tensors(steps))
+
+
+def _span(shape: Shape) -> int:
+    """One more than the last of an input's places."""
+    if len(shape) not in (2, 3):
+        return math.prod(shape)
+    (rows, columns), (height, width) = plane_of(shape), (1, *shape[1:])[-2:]
+    return ((shape[0] - 1) * rows + height - 1) * columns + width
+
+
+def check_diagonals(program: Program, params: Parameters, pack: int) -> None:
+    """One weight can take a whole diagonal, so the length of a file does not bound them."""
+    weights = sum(matrix.nnz for step in program.steps for matrix in step.matrices)
+    most = _MOST_VALUES + _VALUES_PER_WEIGHT * weights
+    if (values := diagonal_values(program, params.slots, pack)) > most:
+        raise FormatError(
+            f"the network's {weights:,} weights spread to {values:,} values on their diagonals, "
+            f"but a file's limit is {most:,}. Use smaller layers or a smaller pack."
+        )
 
 
 def stored_bootstraps(reader: Reader, params: Parameters) -> Bootstraps:

@@ -53,7 +53,9 @@ def trace(
                 "torch.export cannot trace the model, whose steps must not depend on its input"
             ),
         ):
-            exported = torch.export.export(model, (batch[:1],)).run_decompositions(table)
+            # Strict export, the default before PyTorch 2.8, goes through Dynamo and its limits.
+            exported = torch.export.export(model, (batch[:1],), strict=False)
+            exported = exported.run_decompositions(table)
         builder = Builder(samples, margin, bits, params)
         result = _Follower(exported.module(), builder).run(builder.input)
     if not isinstance(result, Affine):

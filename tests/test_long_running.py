@@ -1,0 +1,98 @@
+"""What a process meets that serves many requests, contexts and models."""
+
+import gc
+import pickle
+import threading
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import insecure, precision_bits
+from support.files import load, saved
+
+import fhe_gpu as fhe
+
+
+@pytest.mark.parametrize("origin", ["made", "loaded", "unpickled"])
+def test_requests_share_the_bootstraps_tables_which_go_with_the_context(monkeypatch, origin):
+    ctx = fhe.Context(insecure(2, bootstrap=True), "cpu")
+    secret = ctx.keygen(fhe.Bootstrapper(ctx, slots=2))
+    request, built, build = saved(fhe.array(ctx, [0.9, -0.8])), [], fhe.Bootstrapper.__init__
+    if origin != "made":
+        ctx = load(saved(ctx), device="cpu") if origin == "loaded" else pickle.dumps(ctx)
+        ctx = pickle.loads(ctx) if origin == "unpickled" else ctx
+
+    def counted(self, *args, **kwargs):
+        built.append(weakref.ref(self))
+        build(self, *args, **kwargs)
+
+    monkeypatch.setattr(fhe.Bootstrapper, "__init__", counted)
+    for _ in range(3):
+        found = secret.decrypt(load(request, context=ctx) ** 8)
+        assert precision_bits(found, np.array([0.9, -0.8]) ** 8) > 14
+        gc.collect()
+    assert len(built) == 1
+    gc.disable()
+    try:
+        del ctx
+        assert built[0]() is None
+    finally:
+        gc.enable()
+
+
+def linear(inputs=4, outputs=3):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model, samples = torch.nn.Linear(inputs, outputs).eval(), torch.randn(9, inputs)
+    return model, samples, model(samples).detach().numpy()
+
+
+def test_a_process_compiles_any_number_of_models():
+    for outputs in range(1, 10):
+        model, samples, expected = linear(4, outputs)
+        net = fhe.nn.compile(model, samples, parameters=insecure(1))
+        assert precision_bits(net.simulate(samples), expected) > 20
+
+
+def test_one_network_serves_two_contexts_in_two_threads(device):
+    model, samples, expected = linear()
+    net, start = fhe.nn.compile(model, samples, parameters=insecure(1)), threading.Barrier(2)
+
+    def serve(_):
+        ctx = fhe.Context(net.parameters, device)
+        secret, x = ctx.keygen(net), net.encrypt(ctx, samples)
+        start.wait(60)
+        return min(precision_bits(secret.decrypt(net(x)), expected) for _ in range(10))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert min(pool.map(serve, range(2))) > 18
+
+
+def test_a_small_file_of_a_network_with_huge_diagonals_is_refused(monkeypatch):
+    sparse, n = pytest.importorskip("scipy.sparse"), 2**15
+    from fhe_gpu.nn import stored
+    from fhe_gpu.nn.interface import Interface
+    from fhe_gpu.nn.program import Program, Step
+
+    column = sparse.csr_array((np.ones(n), (np.arange(n), np.zeros(n, int))), (n, n))
+    steps = [Step("input", "", n), Step("linear", "", n, (0,), (column,), np.zeros(n))]
+
+    class Hostile:
+        def save(self, file):
+            interface = Interface(insecure(1, 16), (n,), (n,), 1, 1, {})
+            stored.save_network(file, Program(steps, (n,), (n,)), interface, ())
+
+    with pytest.raises(fhe.FormatError, match="limit"):
+        saved(Hostile())
+    with monkeypatch.context() as patch:
+        patch.setattr(stored, "_MOST_VALUES", 2**40)
+        data = saved(Hostile())
+    tracemalloc.start()
+    try:
+        with pytest.raises(fhe.FormatError, match=r"1,073,741,824 values.*limit is 537,395,200"):
+            load(data)
+        assert tracemalloc.get_traced_memory()[1] < 32 * len(data)
+    finally:
+        tracemalloc.stop()
