@@ -1,13 +1,17 @@
 """Replays give what the function gives. The CPU replays too when a test tells it to."""
 
 import gc
+import operator
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import insecure, on_host, precision_bits
+from support.files import load, saved
 
 import fhe_gpu as fhe
 
@@ -79,6 +83,88 @@ def test_each_signature_has_its_own_graph(ctx, secret):
     assert precision_bits(secret.decrypt(function(ctx.encrypt([1, 1]), factor)), factor) > 26
 
 
+@dataclass
+class Amplifier:
+    gain: int = 2
+
+    def __call__(self, x):
+        return x * self.gain
+
+
+def stateful_callables(ctx):
+    """Each multiplies by 2, and comes with what makes that 3."""
+
+    class Subclass(fhe.LinearTransform):
+        gain = 2
+
+        def __call__(self, x):
+            return x * self.gain
+
+    def enclosing(x):
+        return x * gain
+
+    def set_gain():
+        nonlocal gain
+        gain = 3
+
+    def scaled(x, by=2):
+        return x * by
+
+    gain, array, options = 2, np.array([2.0]), {"by": 2}
+    first, second, third, fourth = Amplifier(), Amplifier(), Amplifier(), Subclass(ctx, [[1]])
+    held, poly = [ctx.encrypt([2])], np.polynomial.Polynomial([0, 2])
+    return [
+        (first, partial(setattr, first, "gain", 3)),
+        (second.__call__, partial(setattr, second, "gain", 3)),
+        (lambda x: third(x), partial(setattr, third, "gain", 3)),
+        (fourth, partial(setattr, fourth, "gain", 3)),
+        (enclosing, set_gain),
+        (partial(operator.mul, array), partial(array.fill, 3)),
+        (lambda x, options=options: x * options["by"], partial(options.update, by=3)),
+        (scaled, partial(setattr, scaled, "__defaults__", (3,))),
+        (lambda x: x * held[-1], lambda: held.__setitem__(0, ctx.encrypt([3]))),
+        (partial(fhe.polyval, poly), partial(poly.coef.put, 1, 3)),
+    ]
+
+
+def test_a_change_within_a_callable_argument_is_followed(ctx, secret):
+    apply, x = fhe.jit(lambda x, function: function(x)), ctx.encrypt([1])
+    for function, change in stateful_callables(ctx):
+        found = [apply(x, function), apply(x, function)]
+        change()
+        found += [apply(x, function), apply(x, function)]
+        assert [round(secret.decrypt(y)[0], 5) for y in found] == [2, 2, 3, 3], function
+
+
+def test_functions_and_circuits_as_arguments_are_replayed(ctx, secret):
+    runs, x, two = [], ctx.encrypt([1]), ctx.encrypt([2])
+    apply = fhe.jit(lambda x, function: runs.append(None) or function(x))
+    functions = [
+        fhe.LinearTransform(ctx, [[2]]),
+        lambda x: x * two,
+        two.__mul__,
+        fhe.jit(lambda x: x + x),
+        partial(operator.mul, 2),
+        partial(fhe.polyval, np.polynomial.Polynomial([0, 2])),
+    ]
+    for function in functions * 2:
+        assert round(secret.decrypt(apply(x, function))[0], 5) == 2
+    assert len(runs) == len(functions)
+
+
+def test_what_a_function_loads_is_a_constant(ctx, secret):
+    files = [saved(y) for y in (secret.encrypt([2]), ctx.encrypt([3]), fhe.array(secret, [5]))]
+
+    @fhe.jit
+    def function(x):
+        seeded, public, array = (load(data, context=ctx) for data in files)
+        return x * seeded + public, seeded, array * 2
+
+    for value in (1, 2, 3):
+        found = [round(secret.decrypt(y)[0], 5) for y in function(ctx.encrypt([value]))]
+        assert found == [2 * value + 3, 2, 10]
+
+
 def test_one_ciphertext_in_two_roles_is_told_apart(ctx, secret):
     x, y = ctx.encrypt([2]), ctx.encrypt([5])
     function = fhe.jit(lambda a, b: a - 2 * b + 10 * x)
@@ -139,6 +225,7 @@ def test_what_a_replay_would_get_wrong_is_refused(ctx, secret, device):
         (in_another_thread, [x], fhe.FHEError, "another thread"),
         (lambda x: SimpleNamespace(y=x), [x], TypeError, "returned a SimpleNamespace"),
         (lambda x, state: x, [x, SimpleNamespace()], TypeError, "SimpleNamespace argument"),
+        (lambda x, settings: x, [x, gc], TypeError, "module argument"),
         (lambda x: other.encrypt([1]), [x], fhe.KeyMismatchError, "single context"),
         (lambda x: x**64, [x], fhe.DepthError, "levels"),
     ]:

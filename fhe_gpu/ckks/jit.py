@@ -1,16 +1,14 @@
 """Functions of ciphertexts as CUDA graphs."""
 
 import functools
-import numbers
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import numpy as np
-
 from ..backend import Array
 from ..backend.graph import Graph, Recording, inside_jit
 from ..errors import KeyMismatchError
+from .captured import VALUES, Opaque, Token, state_of
 from .container import Container
 from .encrypted import Encrypted
 from .evaluator import Evaluator
@@ -20,13 +18,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _MOST_GRAPHS = 32  # of one function and context
-_VALUES = (type(None), numbers.Number, np.generic, str, bytes)
 
 _lock = threading.Lock()
-
-
-class _Token:
-    """Stands for one result of ``jit``, whose graphs go when it does."""
 
 
 class _Form(NamedTuple):
@@ -65,7 +58,8 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     A signature is the shapes and levels of the ciphertexts among the arguments, and the values of
     the other arguments. Both arguments and results may be nested in tuples, lists and dicts.
     ``fn`` itself runs only when it is recorded, so whatever else it reads is fixed from then on.
-    Encryption inside it draws fresh randomness on every replay. On the CPU it simply runs.
+    Encryption inside it draws fresh randomness on every replay. It simply runs on the CPU, and
+    when given a callable with state that cannot be compared, such as an instance of your class.
 
     Raises:
         TypeError: an argument or result is of a kind whose changes a replay would miss.
@@ -73,7 +67,7 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """
     if not callable(fn):
         raise TypeError(f"jit takes a function, not {type(fn).__name__}")
-    token = _Token()
+    token = Token()
 
     @functools.wraps(fn, updated=())
     def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
@@ -82,16 +76,17 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     return run
 
 
-def _call(token: _Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _call(token: Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if any(
         isinstance(x, Container) and not isinstance(x._ciphertext, Encrypted)
         for x in _entries((args, kwargs))
     ):
         return fn(*args, **kwargs)  # on the stand-ins of fhe.plan
-    signature = _signature((args, kwargs))
+    opaque: list[object] = []
+    signature = _signature((args, kwargs), opaque)
     inputs = [x for x in _leaves((args, kwargs)) if isinstance(x, Encrypted)]
     evaluator = _common_evaluator(inputs)
-    if evaluator is None or not evaluator.backend.replays or inside_jit.get():
+    if evaluator is None or not evaluator.backend.replays or opaque or inside_jit.get():
         return _run_checked(fn, args, kwargs, inputs)
     with _lock:
         known: dict[object, _Replay] = evaluator.graphs.setdefault(token, {})
@@ -129,7 +124,7 @@ def _run_checked(fn: Callable[..., Any], args: Any, kwargs: Any, inputs: list[En
         result = fn(*args, **kwargs)
     finally:
         inside_jit.reset(token)
-    outputs = [x for x in _leaves(result) if not isinstance(x, _VALUES)]
+    outputs = [x for x in _leaves(result) if not isinstance(x, VALUES)]
     for x in outputs:
         if not isinstance(x, Encrypted):
             raise TypeError(
@@ -149,22 +144,24 @@ def _common_evaluator(ciphertexts: list[Encrypted]) -> Evaluator | None:
     return evaluators.pop() if evaluators else None
 
 
-def _signature(x: Any) -> object:
+def _signature(x: Any, opaque: list[object]) -> object:
+    """Adds to ``opaque`` the callables that no signature can stand for."""
     if isinstance(x, Encrypted):
         return _Form.of(x)
     if isinstance(x, Container):
         return x._facts(), _Form.of(x._ciphertext)
     if _is_container(x):
-        return type(x), *map(_signature, x.items() if type(x) is dict else x)
-    if type(x) is np.ndarray and not x.dtype.hasobject:
-        return x.dtype, x.shape, x.tobytes()
-    # The library's own objects never change in a way that alters a result.
-    if isinstance(x, _VALUES) or hasattr(x, "_evaluator") or callable(x):
-        return type(x), x
-    raise TypeError(
-        f"fhe.jit cannot tell when a {type(x).__name__} argument changes. Pass ciphertexts, "
-        "numbers, NumPy arrays or plaintexts from ctx.encode."
-    )
+        return type(x), *(_signature(y, opaque) for y in (x.items() if type(x) is dict else x))
+    try:
+        return state_of(x)
+    except Opaque:
+        if not callable(x) and not hasattr(x, "_evaluator"):
+            raise TypeError(
+                f"fhe.jit cannot tell when a {type(x).__name__} argument changes. Pass "
+                "ciphertexts, numbers, NumPy arrays or plaintexts from ctx.encode."
+            ) from None
+        opaque.append(x)
+        return None
 
 
 def _is_container(x: object) -> bool:
