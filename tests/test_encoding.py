@@ -1,5 +1,6 @@
 """What goes into encrypt, and what comes out of decrypt."""
 
+import collections
 from decimal import Decimal
 from fractions import Fraction
 
@@ -120,3 +121,31 @@ def test_signs_survive_a_modulus_of_over_1024_bits(device):
     x = ctx.encrypt([-1.5, 2.0, -(2.0**35)])
     expected = np.array([-1.5, 2.0, -(2.0**35)]) * -(2**31 + 1) - 2.0**70
     assert precision_bits(secret.decrypt(x * -(2**31 + 1) - 2.0**70) / expected, np.ones(3)) > 48
+
+
+def test_masked_entries_are_refused_however_they_are_nested(ctx, secret):
+    row, x = np.ma.masked_equal([1, -999], -999), ctx.encrypt([1, 2])
+
+    class Variable:
+        def __array__(self, dtype=None, copy=None):
+            return row
+
+    for values, place in [
+        ([[1, 2], row], "1, 1"),
+        ((row, row), "0, 1"),
+        (collections.deque([row]), "0, 1"),
+        ([list(row)], "0, 1"),
+        ([1, np.ma.array(-999, mask=True)], "1"),
+        (Variable(), "1"),
+        ([Variable()], "0, 1"),
+    ]:
+        for use in (ctx.encrypt, secret.encrypt, ctx.encode, x.__mul__, x.__add__):
+            with pytest.raises(ValueError, match=rf"values\[{place}\] is masked"):
+                use(values)
+    for use in (fhe.array, fhe.LinearTransform):
+        with pytest.raises(ValueError, match="is masked"):
+            use(ctx, [row, row])
+    with pytest.raises(ValueError, match=r"values\[0, 0, 1\] is masked"):
+        fhe.array(ctx, [[row]])
+    unmasked = secret.decrypt(ctx.encrypt([np.ma.array([1, 2], mask=False)]))
+    assert precision_bits(unmasked, np.array([[1, 2]])) > 26

@@ -13,6 +13,7 @@ from ..params.parameters import LARGEST_VALUE
 Scalar = int | float | complex
 
 _ACCEPTED = "numbers in a list or array"
+_MOST_AXES = 64  # as in NumPy
 
 
 class Peak(NamedTuple):
@@ -77,9 +78,11 @@ def as_array(backend: Backend, values: object, any_shape: bool = False) -> tuple
 
 
 def _host_array(values: Any) -> Array:
-    _refuse_masked(values)
+    # A variable of a NetCDF file, for one, becomes a masked array only when it is converted.
+    source = np.asanyarray(values) if hasattr(values, "__array__") else values
+    _refuse_masked(source)
     try:
-        array = np.asarray(values)
+        array = np.asarray(source)
     except ValueError as error:
         _refuse_ragged(values)
         raise ValueError(f"values must be {_ACCEPTED}: {error}") from None
@@ -101,10 +104,17 @@ def _host_array(values: Any) -> Array:
     return np.array(converted, complex if is_complex else float).reshape(entries.shape)
 
 
-def _refuse_masked(values: Any) -> None:
+def _refuse_masked(values: Any, outer: tuple[int, ...] = ()) -> None:
+    """Also within lists, where NumPy would take what lies under the mask."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        index = tuple(np.argwhere(np.atleast_1d(values.mask))[0])
+        index = (*outer, *np.argwhere(values.mask)[0]) or (0,)
         raise ValueError(f"{_name(index)} is masked. Give it a value with .filled().")
+    is_nested = isinstance(values, Sequence) and not isinstance(values, str | bytes | memoryview)
+    if is_nested and len(outer) < _MOST_AXES:
+        if all(issubclass(kind, numbers.Number) for kind in set(map(type, values))):
+            return
+        for i, row in enumerate(values):
+            _refuse_masked(np.asanyarray(row) if hasattr(row, "__array__") else row, (*outer, i))
 
 
 def _refuse_ragged(values: Any) -> None:
