@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import pickle
 import threading
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -16,16 +16,15 @@ from .ckks import Ciphertext, Context, SecretKey, stack
 from .ckks.ciphertext import require_ciphertext
 from .ckks.context import evaluator_of
 from .ckks.evaluator import Evaluator, Options
-from .errors import KeyMismatchError
+from .errors import FHEError, KeyMismatchError
 from .params import Parameters
 
 __all__ = ["map", "release"]
 
 _CHUNKS_A_WORKER = 4
 _FUNCTIONS_KEPT = 4
+_MOST_SENDINGS = 4  # of the keys in one call, while another client releases them
 
-# The names of the plugins that each client has sent.
-_sent = weakref.WeakKeyDictionary[Any, set[str]]()
 _lock = threading.Lock()
 
 
@@ -51,7 +50,6 @@ def map(
         TypeError: ``function`` refers to a secret key. Nothing is sent.
         ValueError: ``function`` does not return a vector for each that it takes.
     """
-    dask = import_optional("dask")
     if not isinstance(client, import_optional("distributed").Client):
         raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
     if not callable(function):
@@ -65,49 +63,74 @@ def map(
 
     evaluator = x._evaluator
     program = _dumps(function, evaluator)
-    _send_keys(client, evaluator)
-    # Data that a task's arguments hold outlives a worker, which scattered data does not.
-    futures = []
-    try:
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            shared = client.submit(bytes, program, pure=False)
-            for first in range(0, len(x), chunk):
-                vectors = _dumps(x[first : first + chunk], evaluator)
-                futures.append(
-                    client.submit(_work, _prefix(evaluator), device, shared, vectors, pure=False)
-                )
-        return stack(y for future in futures for y in _loads(future.result(), evaluator))
-    finally:
-        client.cancel(futures)
+    parcels, starts = _parcels(evaluator), range(0, len(x), chunk)
+    missing = parcels.keys() - _registered(client)
+    results: dict[int, Ciphertext] = {}
+    for _ in range(_MOST_SENDINGS):
+        # As plugins, which the scheduler hands to every worker before its first task.
+        for name in sorted(missing):
+            client.register_plugin(_parcel_type()(parcels[name]()), name=name)
+        missing = set()
+        chunks = ((i, _dumps(x[i : i + chunk], evaluator)) for i in starts if i not in results)
+        work = partial(_work, list(parcels), device)
+        for i, answer in _answers(client, work, program, chunks):
+            if isinstance(answer, bytes):
+                results[i] = _loads(answer, evaluator)
+            else:
+                missing |= answer
+        if not missing:
+            return stack(y for i in starts for y in results[i])
+    raise FHEError(
+        "the keys keep leaving the workers. Call release only when no client is using the context."
+    )
 
 
 def release(client: Any, ctx: Context) -> None:
-    """Take a context's keys off the workers and the scheduler."""
+    """Take a context's keys off the workers and the scheduler, whichever client sent them.
+
+    A later ``map`` sends them again.
+    """
     prefix = _prefix(evaluator_of(ctx))
-    with _lock:
-        for name in [name for name in _sent.get(client, ()) if name.startswith(prefix)]:
-            client.unregister_worker_plugin(name)
-            _sent[client].remove(name)
+    for name in _registered(client):
+        if name.startswith(prefix):
+            with suppress(KeyError, ValueError):  # another client was faster
+                client.unregister_worker_plugin(name)
 
 
 def _prefix(evaluator: Evaluator) -> str:
     return f"fhe_gpu-{evaluator.identity}"
 
 
-def _send_keys(client: Any, evaluator: Evaluator) -> None:
-    """As plugins, which the scheduler hands to every worker before its first task."""
+def _registered(client: Any) -> set[str]:
+    """Only the scheduler knows, since other clients send and release keys too."""
+    return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins)))
 
-    def send(name: str, contents: Callable[[], object]) -> None:
-        if name not in sent:
-            client.register_plugin(_parcel_type()(contents()), name=name)
-            sent.add(name)
 
+def _parcels(evaluator: Evaluator) -> dict[str, Callable[[], object]]:
+    """What makes the contents of each, by its name. The first is the key set's own."""
     prefix, keys = _prefix(evaluator), evaluator.key_set.named if evaluator.key_set else {}
-    with _lock:
-        sent = _sent.setdefault(client, set())
-        send(prefix, lambda: (evaluator.params, evaluator.identity))
-        for name, key in keys.items():
-            send(f"{prefix}-{name}-{key.level}", partial(evaluator.packed_keys, [name]))
+    parcels: dict[str, Callable[[], object]] = {
+        prefix: lambda: (evaluator.params, evaluator.identity)
+    }
+    for name, key in keys.items():
+        parcels[f"{prefix}-{name}-{key.level}"] = partial(evaluator.packed_keys, [name])
+    return parcels
+
+
+def _answers(
+    client: Any, work: Callable[..., Any], program: bytes, chunks: Iterable[tuple[int, bytes]]
+) -> Iterator[tuple[int, Any]]:
+    # Data that a task's arguments hold outlives a worker, which scattered data does not.
+    futures, config = {}, import_optional("dask").config
+    try:
+        with config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            shared = client.submit(bytes, program, pure=False)
+            for i, vectors in chunks:
+                futures[i] = client.submit(work, shared, vectors, pure=False)
+        for i, future in futures.items():
+            yield i, future.result()
+    finally:
+        client.cancel(list(futures.values()))
 
 
 class _Worker:
@@ -127,8 +150,11 @@ class _Worker:
         return known[program]
 
 
-def _work(prefix: str, device: str, program: bytes, vectors: bytes) -> bytes:
-    plugins = dict(import_optional("distributed").get_worker().plugins)
+def _work(names: list[str], device: str, program: bytes, vectors: bytes) -> bytes | set[str]:
+    """The result, or those of the named parcels that this worker lacks."""
+    prefix, plugins = names[0], dict(import_optional("distributed").get_worker().plugins)
+    if missing := names - plugins.keys():
+        return missing
     with _lock:
         home = plugins.pop(prefix)
         if device not in home.workers:

@@ -1,5 +1,6 @@
 """A real cluster of separate processes on this machine."""
 
+import itertools
 import os
 import signal
 from unittest import mock
@@ -78,6 +79,42 @@ def test_circuits_run_and_keys_travel_once(client, device, rng):
     assert device != "cpu" or saved(y) == saved(boot(x.at_level(0)))
     fhe.distributed.release(client, ctx)
     assert plugins(client) == before
+
+
+def test_keys_that_another_client_releases_are_sent_again(client, device, rng):
+    ctx, values = fhe.Context(insecure(1), "cpu"), rng.random((4, 2))
+    secret, x = ctx.keygen(rotations=[1]), ctx.encrypt(values)
+    before, submit = plugins(client), client.submit
+
+    def check(client):
+        y = fhe.distributed.map(client, lambda x: (x * x).rotate(1), x, chunk=1, device=device)
+        assert precision_bits(secret.decrypt(y), values[:, ::-1] ** 2) > 26
+
+    def releasing_at(numbers):
+        """Just before those of the call's submissions."""
+        count = itertools.count()
+
+        def interrupted(*args, **kwargs):
+            if next(count) in numbers:
+                fhe.distributed.release(other, ctx)
+            return submit(*args, **kwargs)
+
+        return mock.patch.object(client, "submit", interrupted)
+
+    with distributed.Client(client.scheduler.address, set_as_default=False) as other:
+        check(client)
+        with mock.patch.object(other, "register_plugin", None):
+            check(other)
+        fhe.distributed.release(other, ctx)
+        check(client)
+        with releasing_at([3]):
+            check(client)
+        with releasing_at(range(99)), pytest.raises(fhe.FHEError, match="keep leaving"):
+            check(client)
+        check(other)
+        for each in (client, other, client):
+            fhe.distributed.release(each, ctx)
+            assert plugins(client) == before
 
 
 def test_a_secret_key_is_refused_before_anything_is_sent(client, ctx, secret):
