@@ -4,6 +4,11 @@ import html
 from collections.abc import Iterable, Sequence
 
 
+def printable(text: str) -> str:
+    """With Python's escapes for whatever a terminal would obey or hide."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class Table(str):
     """Text that also shows as it is in a console or a notebook."""
 
@@ -12,11 +17,12 @@ class Table(str):
         cls, titles: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]], *notes: str
     ) -> "Table":
         cells = [["", *titles], *([name, *row] for name, row in rows)]
+        cells = [list(map(printable, row)) for row in cells]
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
         lines = [
             "   ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells
         ]
-        return cls("\n".join([*lines, *notes]))
+        return cls("\n".join([*lines, *map(printable, notes)]))
 
     def __repr__(self) -> str:
         return str(self)

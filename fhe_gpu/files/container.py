@@ -3,7 +3,9 @@
 The safetensors library needs every tensor in memory at once, and keys are too large for that.
 """
 
+import errno
 import hashlib
+import io
 import json
 import math
 import os
@@ -14,12 +16,14 @@ import numpy as np
 
 from ..backend import Array
 from ..errors import FormatError
+from ..tables import printable
 
 VERSION = 1
 MOST_HEADER_BYTES = 8 << 20
 
 _TYPES = {"U8": "u1", "I8": "i1", "U32": "<u4", "F32": "<f4", "F64": "<f8"}
 _BLOCK = 1 << 22
+_SHARE_READ_AHEAD = 16
 
 
 class Tensor(NamedTuple):
@@ -47,6 +51,7 @@ class Writer:
         self, file: BinaryIO, kind: str, description: dict[str, Any], tensors: Sequence[Tensor]
     ) -> None:
         self._file, self._hash = file, hashlib.sha256()
+        self._counts = isinstance(file, io.RawIOBase)  # whether its write says what it took
         metadata = {
             "format": "fhe_gpu",
             "version": str(VERSION),
@@ -61,8 +66,12 @@ class Writer:
         rest = memoryview(data).cast("B")
         self._hash.update(rest)
         while rest:
-            # A raw stream may take only a part; some wrappers take all and return nothing.
-            rest = rest[self._file.write(rest) or len(rest) :]
+            # A raw stream may take a part, or nothing; some wrappers take all and return nothing.
+            taken: int | None = self._file.write(rest)
+            self._counts |= taken is not None
+            if self._counts and not taken:
+                raise _would_block("takes no more bytes, so the saved object is incomplete")
+            rest = rest[taken or len(rest) :]
 
     def finish(self) -> None:
         self.write(self._hash.digest())
@@ -73,6 +82,7 @@ class Reader:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._hash, self._left = file, hashlib.sha256(), 0
+        self._ahead = io.BytesIO()
         size = int.from_bytes(self.read(8, "U8").tobytes(), "little")
         if size > MOST_HEADER_BYTES:
             raise _foreign(f"it does not start with a header of at most {MOST_HEADER_BYTES} bytes")
@@ -96,23 +106,37 @@ class Reader:
         entries, self._left = _table(tensors)
         if entries != self._entries:
             raise damaged("its tensors are not those that it describes")
-        if self._file.seekable():
+        if _seeks_freely(self._file):
             here = self._file.tell()
             found = self._file.seek(0, os.SEEK_END) - here
             self._file.seek(here)
             if found < self._left:
                 raise _truncated(self._left - found)
+        else:
+            # The length is unknown, but a header alone must not make us allocate a large tensor.
+            spans = (entry["data_offsets"] for entry in entries.values())
+            largest = max(end - start for start, end in spans)
+            self._ahead = io.BytesIO(self._take(largest // _SHARE_READ_AHEAD))
 
     def read(self, count: int, dtype: str) -> Array:
-        data = bytearray()
-        size = count * np.dtype(_TYPES[dtype]).itemsize
+        data = self._take(count * np.dtype(_TYPES[dtype]).itemsize)
+        self._hash.update(data)
+        self._left -= len(data)
+        return np.frombuffer(data, _TYPES[dtype])
+
+    def _take(self, size: int) -> bytearray:
+        data = bytearray(self._ahead.read(size))
         while len(data) < size:
-            if not (piece := self._file.read(size - len(data))):
+            try:
+                piece: bytes | None = self._file.read(min(size - len(data), _BLOCK))
+            except EOFError:  # of a compressed stream
+                piece = b""
+            if piece is None:
+                raise _would_block("has no more bytes yet, so the object was read only in part")
+            if not piece:
                 raise _truncated(max(self._left, size) - len(data))
             data += piece
-        self._hash.update(data)
-        self._left -= size
-        return np.frombuffer(data, _TYPES[dtype])
+        return data
 
     def finish(self) -> None:
         """Passes over what has not been read, and checks the checksum."""
@@ -122,8 +146,18 @@ class Reader:
             raise damaged("its checksum does not match")
 
 
+def _seeks_freely(file: BinaryIO) -> bool:
+    """A compressed stream also calls itself seekable, but reads all that it passes over."""
+    raw: object = file.raw if isinstance(file, io.BufferedReader | io.BufferedRandom) else file
+    return isinstance(raw, io.FileIO | io.BytesIO) and raw.seekable()
+
+
 def damaged(cause: str) -> FormatError:
-    return FormatError(f"the file is damaged or was altered: {cause}. Get another copy.")
+    return FormatError(f"the file is damaged or was altered: {printable(cause)}. Get another copy.")
+
+
+def _would_block(cause: str) -> BlockingIOError:
+    return BlockingIOError(errno.EAGAIN, f"the stream {cause}. Use a blocking one, or io.BytesIO.")
 
 
 def _foreign(cause: str) -> FormatError:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -10,12 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from ..errors import FormatError
-from .container import Reader, damaged
+from .container import damaged
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO
 
 SECRET_KIND = "secret key"
+
+_SECRET_HEADER_BYTES = 1 << 16  # far more than any has
 
 
 @contextmanager
@@ -62,11 +64,10 @@ def writing(file: File, *, secret: bool = False, overwrite: bool = False) -> Ite
 
 
 def _holds_a_secret(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return Reader(file).kind == SECRET_KIND
-    except FormatError:
-        return False
+    """Even one that cannot be loaded here, being of a newer version or damaged."""
+    with path.open("rb") as file:
+        start = file.read(_SECRET_HEADER_BYTES)
+    return b'"fhe_gpu"' in start and bool(re.search(rb'"kind"\s*:\s*"secret', start))
 
 
 def _binary(file: BinaryIO, method: str) -> BinaryIO:
