@@ -9,8 +9,8 @@ import numpy as np
 import fhe_gpu as fhe
 from fhe_gpu.backend.graph import Recording
 from fhe_gpu.backend.timing import microseconds
+from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
-from fhe_gpu.ckks.rehearsal import Rehearsal
 from fhe_gpu.cost import H100, Card, Timeline
 
 from . import shapes
@@ -77,16 +77,16 @@ class _Tape(Timeline):
 
 def tapes() -> Iterator[tuple[str, _Tape]]:
     for name, params, cases in _settings():
-        rehearsal = Rehearsal(params)
-        rehearsal.declare({1: params.depth})
+        dry_run = DryRun(params)
+        dry_run.declare({1: params.depth})
         for level, batch in cases:
             layout = Layout(batch, params.slots, False)
-            pairs = [[rehearsal.ciphertext(level, layout) for _ in "xy"] for _ in range(SETS)]
-            for operation, work in _operations(fhe.Context._of(rehearsal), pairs):
-                tape = rehearsal.backend.timeline = _Tape()
+            pairs = [[dry_run.ciphertext(level, layout) for _ in "xy"] for _ in range(SETS)]
+            for operation, work in _operations(fhe.Context._of(dry_run), pairs):
+                tape = dry_run.backend.timeline = _Tape()
                 for call in 2 * work:
                     call()
-                rehearsal.backend.timeline = Timeline()
+                dry_run.backend.timeline = Timeline()
                 yield _label(name, params, level, batch, operation), tape
 
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import fhe_gpu as fhe
+from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
-from fhe_gpu.ckks.rehearsal import Rehearsal
 from fhe_gpu.cost import H100, Card
 
 from . import arrays, shapes
@@ -88,12 +88,12 @@ def _beside(published: dict[str, Any], modelled: list[dict[str, float]]) -> dict
 
 
 def _blocks(card: Card) -> dict[str, float]:
-    rehearsal = Rehearsal(params := shapes.neo(3), card)
-    rehearsal.declare({1: params.depth})
-    plain = fhe.Context._of(rehearsal).encode(np.ones(params.slots), level=params.depth)
+    dry_run = DryRun(params := shapes.neo(3), card)
+    dry_run.declare({1: params.depth})
+    plain = fhe.Context._of(dry_run).encode(np.ones(params.slots), level=params.depth)
 
     def fresh() -> fhe.Ciphertext:
-        return rehearsal.ciphertext(params.depth, Layout(None, params.slots, False))
+        return dry_run.ciphertext(params.depth, Layout(None, params.slots, False))
 
     products = [fhe.ops.tensor(fresh(), plain) for _ in range(SETS)]
     operations: dict[str, Callable[[], object]] = {
@@ -103,7 +103,7 @@ def _blocks(card: Card) -> dict[str, float]:
         "add": lambda: fresh() + fresh(),
         "multiply by a plaintext": lambda: fhe.ops.tensor(fresh(), plain),
     }
-    return {name: round(1e6 * rehearsal.seconds(call), 1) for name, call in operations.items()}
+    return {name: round(1e6 * dry_run.seconds(call), 1) for name, call in operations.items()}
 
 
 def _workloads(card: Card, params: fhe.Parameters, net: Any, image: Any) -> dict[str, float]:
@@ -127,8 +127,8 @@ def bootstrap_and_training(card: Card, params: fhe.Parameters) -> dict[str, floa
 
 def _rehearsing(card: Card, params: fhe.Parameters, make: Callable[[fhe.Context], Any]) -> Any:
     """A context on the trace back end, and a circuit whose keys it has."""
-    ctx = fhe.Context._of(rehearsal := Rehearsal(params, card))
-    rehearsal.declare((circuit := make(ctx)).rotation_steps)
+    ctx = fhe.Context._of(dry_run := DryRun(params, card))
+    dry_run.declare((circuit := make(ctx)).rotation_steps)
     return ctx, circuit
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from .backend.libraries import import_optional
 from .checks import integer
 from .ckks import Ciphertext, Context, SecretKey, stack
+from .ckks.access import evaluator_of, owner_of
 from .ckks.ciphertext import require_ciphertext
-from .ckks.context import evaluator_of
 from .ckks.evaluator import Evaluator, Options
 from .errors import FHEError, KeyMismatchError
 from .params import Parameters
@@ -61,7 +61,7 @@ def map(
     if integer("chunk", chunk) < 1:
         raise ValueError(f"chunk must be 1 or more, not {chunk}")
 
-    evaluator = x._evaluator
+    evaluator = owner_of(x)
     program = _dumps(function, evaluator)
     parcels, starts = _parcels(evaluator), range(0, len(x), chunk)
     missing = parcels.keys() - _registered(client)
@@ -108,12 +108,12 @@ def _registered(client: Any) -> set[str]:
 
 def _parcels(evaluator: Evaluator) -> dict[str, Callable[[], object]]:
     """What makes the contents of each, by its name. The first is the key set's own."""
-    prefix, keys = _prefix(evaluator), evaluator.key_set.named if evaluator.key_set else {}
+    prefix, keys = _prefix(evaluator), evaluator.key_set.named
     parcels: dict[str, Callable[[], object]] = {
         prefix: lambda: (evaluator.params, evaluator.identity)
     }
     for name, key in keys.items():
-        parcels[f"{prefix}-{name}-{key.level}"] = partial(evaluator.packed_keys, [name])
+        parcels[f"{prefix}-{name}-{key.level}"] = partial(evaluator.key_set.packed, [name])
     return parcels
 
 
@@ -137,7 +137,7 @@ class _Worker:
     """One key set on one device of a worker."""
 
     def __init__(self, device: str, params: Parameters, identity: str) -> None:
-        self.evaluator = Evaluator(params, Options(device, progress=False))
+        self.evaluator = Evaluator.open(params, Options(device, progress=False))
         self.evaluator.join(identity)
         self.functions: dict[bytes, Any] = {}
 
@@ -166,7 +166,7 @@ def _work(names: list[str], device: str, program: bytes, vectors: bytes) -> byte
             if name.startswith(prefix)
             for item in parcel.contents.items()
         ]
-        worker.evaluator.unpack_keys(dict(sorted(keys, key=lambda item: item[1][0])))
+        worker.evaluator.key_set.unpack(dict(sorted(keys, key=lambda item: item[1][0])))
         function = worker.function(program)
     x = _loads(vectors, worker.evaluator)
     y = function(x)

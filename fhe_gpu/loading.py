@@ -16,9 +16,8 @@ from .arrays.placement import Placement
 from .backend.graph import unrecorded
 from .checks import between, flag
 from .ckks import Ciphertext, Context, SecretKey
-from .ckks.context import evaluator_of
+from .ckks.access import evaluator_of
 from .ckks.evaluator import Evaluator, Options, live_evaluators
-from .ckks.keys import KeySet, required_levels, restore_key
 from .ckks.layout import Layout
 from .ckks.stored import MOST_ITEMS, MOST_KEYS, key_tensors, pair_tensors, read_words
 from .errors import DepthError, FormatError, KeyMismatchError, ParameterError
@@ -38,6 +37,7 @@ from .nn.stored import (
     stored_interface,
 )
 from .params import Parameters, stored
+from .rlwe.keys import required_levels
 
 _MOST_AXES = 32
 _KEYLESS = INTERFACE_KIND, NETWORK_KIND
@@ -104,7 +104,7 @@ def load(
             evaluator = evaluator_of(Context(params, device, **options))
         else:
             live = (e for e in live_evaluators(params, identity) if e.backend.is_named(device))
-            evaluator = given or next(live, None) or Evaluator(params, Options(device))
+            evaluator = given or next(live, None) or Evaluator.open(params, Options(device))
         loaded = read(evaluator)
         reader.finish()
     if identity:
@@ -156,13 +156,12 @@ def _context(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any
     reader.expect(key_tensors(params, levels))
 
     def read(evaluator: Evaluator) -> Context:
-        ring, keys = evaluator.ring, {}
-        for name, level in evaluator.progress("loading keys", levels.items()):
-            seed = reader.read(32, "U8").tobytes()
-            keys[name] = restore_key(
-                ring, params, name, level, seed, partial(read_words, reader, ring)
-            )
-        evaluator.key_set = KeySet(keys) if keys else None
+        evaluator.key_set.restore(
+            levels,
+            lambda: reader.read(32, "U8").tobytes(),
+            partial(read_words, reader, evaluator.ring),
+            evaluator.progress,
+        )
         return Context._of(evaluator)
 
     return {"rotation keys": len(levels) - len(required)}, read

@@ -10,8 +10,19 @@ import numpy as np
 from .backend import Array
 from .backend.graph import refuse_inside_jit
 from .ckks import Ciphertext, Context
+from .ckks.access import (
+    adopted,
+    evaluator_of,
+    layout_of,
+    level_of,
+    owner_of,
+    plaintext_words,
+    rotation_route,
+    with_words,
+    words_at,
+    words_of,
+)
 from .ckks.ciphertext import require_ciphertext
-from .ckks.context import evaluator_of
 from .ckks.encrypted import Encrypted
 from .ckks.layout import Layout
 from .ckks.plaintext import as_plaintext
@@ -34,21 +45,21 @@ class Product(Encrypted):
     __slots__ = ()
 
     def __add__(self, other: Product) -> Product:
-        return self._add(other, subtract=False)
+        return self._combined(other, subtract=False)
 
     def __sub__(self, other: Product) -> Product:
-        return self._add(other, subtract=True)
+        return self._combined(other, subtract=True)
 
-    def _add(self, other: Product, subtract: bool) -> Product:
-        other = _require_product(other)._in(self._evaluator)
-        layout = self._layout.merged(other._layout)
-        if other._level != self._level:
+    def _combined(self, other: Product, subtract: bool) -> Product:
+        other = adopted(_require_product(other), owner_of(self))
+        layout = layout_of(self).merged(layout_of(other))
+        if level_of(other) != level_of(self):
             raise ValueError(
-                f"products at levels {self._level} and {other._level} cannot be added. "
+                f"products at levels {self.level} and {other.level} cannot be added. "
                 "Bring their factors to one level with at_level first."
             )
-        words = self._evaluator.add(self._level, self._words, other._words, subtract)
-        return Product(self._evaluator, words, self._level, layout)
+        words = owner_of(self).add(level_of(self), words_of(self), words_of(other), subtract)
+        return Product(owner_of(self), words, level_of(self), layout)
 
 
 def tensor(x: Ciphertext, y: object) -> Product:
@@ -63,20 +74,28 @@ def tensor(x: Ciphertext, y: object) -> Product:
 
 def relinearize(product: Product) -> Product:
     """The same product in two polynomials instead of three."""
-    words, evaluator, level = _require_product(product)._words, product._evaluator, product._level
+    words, evaluator, level = (
+        words_of(_require_product(product)),
+        owner_of(product),
+        level_of(product),
+    )
     if words.shape[2] == 2:
         return product
-    return Product(evaluator, evaluator.relinearize(level, level, words), level, product._layout)
+    return Product(evaluator, evaluator.relinearize(level, level, words), level, layout_of(product))
 
 
 def rescale(product: Product) -> Ciphertext:
     """Finish a product, one level down. It is relinearized in the same pass if it needs to be."""
-    words, evaluator, level = _require_product(product)._words, product._evaluator, product._level
+    words, evaluator, level = (
+        words_of(_require_product(product)),
+        owner_of(product),
+        level_of(product),
+    )
     if words.shape[2] == 2:
         words = evaluator.rescale(level, words)
     else:
         words = evaluator.relinearize(level, level - 1, words)
-    return Ciphertext(evaluator, words, level - 1, product._layout)
+    return Ciphertext(evaluator, words, level - 1, layout_of(product))
 
 
 def sum_of_products(xs: Iterable[Ciphertext], ys: Iterable[object]) -> Ciphertext:
@@ -90,14 +109,18 @@ def sum_of_products(xs: Iterable[Ciphertext], ys: Iterable[object]) -> Ciphertex
             f"xs and ys must be equally long and not empty, but have {len(lefts)} and {len(rights)}"
         )
     level = _common_level([*lefts, *rights])
-    evaluator, pairs = lefts[0]._evaluator, list(zip(lefts, rights, strict=True))
+    evaluator, pairs = owner_of(lefts[0]), list(zip(lefts, rights, strict=True))
     encrypted = [
-        (x._in(evaluator), y._in(evaluator)) for x, y in pairs if isinstance(y, Ciphertext)
+        (adopted(x, evaluator), adopted(y, evaluator))
+        for x, y in pairs
+        if isinstance(y, Ciphertext)
     ]
     products = (_product(x, y, level) for x, y in pairs if not isinstance(y, Ciphertext))
     if encrypted:
-        layout = reduce(Layout.merged, (x._layout for pair in encrypted for x in pair))
-        words = evaluator.tensor_sum(level, [(x._at(level), y._at(level)) for x, y in encrypted])
+        layout = reduce(Layout.merged, (layout_of(x) for pair in encrypted for x in pair))
+        words = evaluator.tensor_sum(
+            level, [(words_at(x, level), words_at(y, level)) for x, y in encrypted]
+        )
         return rescale(sum(products, Product(evaluator, words, level, layout)))
     return rescale(reduce(Product.__add__, products))
 
@@ -108,13 +131,16 @@ def rotate_many(x: Ciphertext, steps: Iterable[int]) -> list[Ciphertext]:
     Raises:
         MissingKeyError: before any work, if a step cannot be made.
     """
-    evaluator, level = require_ciphertext("x", x)._evaluator, x._level
-    routes = [x._route("rotate", step) for step in steps]
+    evaluator, level = owner_of(require_ciphertext("x", x)), level_of(x)
+    routes = [rotation_route(x, step) for step in steps]
     first_keys = list(dict.fromkeys(route[0] for route in routes if route))
     started = dict(
-        zip(first_keys, evaluator.permute_hoisted(level, x._words, first_keys), strict=True)
+        zip(first_keys, evaluator.permute_hoisted(level, words_of(x), first_keys), strict=True)
     )
-    return [x._with(started[route[0]])._permuted(route[1:]) if route else x for route in routes]
+    return [
+        with_words(x, evaluator.permute(level, started[route[0]], route[1:])) if route else x
+        for route in routes
+    ]
 
 
 def ntt(ctx: Context, residues: Array) -> Array:
@@ -157,19 +183,22 @@ def _require_product(value: object) -> Product:
 
 
 def _common_level(operands: list[object]) -> int:
-    lowest = min((x for x in operands if isinstance(x, Ciphertext)), key=lambda x: x._level)
-    lowest._evaluator.require_levels("multiplication", 1, lowest._level)
-    return lowest._level
+    lowest = min((x for x in operands if isinstance(x, Ciphertext)), key=level_of)
+    owner_of(lowest).require_levels("multiplication", 1, level_of(lowest))
+    return level_of(lowest)
 
 
 def _product(x: Ciphertext, y: object, level: int) -> Product:
-    evaluator = x._evaluator
+    evaluator = owner_of(x)
     if isinstance(y, Ciphertext):
-        y, layout = y._in(evaluator), x._layout.merged(y._layout)
+        y, layout = adopted(y, evaluator), layout_of(x).merged(layout_of(y))
         return Product(
-            evaluator, evaluator.tensor(level, x._at(level), y._at(level)), level, layout
+            evaluator,
+            evaluator.tensor(level, words_at(x, level), words_at(y, level)),
+            level,
+            layout,
         )
-    plain = as_plaintext(evaluator, y)
-    layout = x._layout.merged(plain._layout)
-    words = evaluator.multiply_plain(level, x._at(level), plain._at(level))
+    plain = as_plaintext(evaluator.device_ring, y)
+    layout = layout_of(x).merged(layout_of(plain))
+    words = evaluator.multiply_plain(level, words_at(x, level), plaintext_words(plain, level))
     return Product(evaluator, words, level, layout)

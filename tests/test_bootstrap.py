@@ -11,9 +11,8 @@ from support import insecure, precision_bits
 
 import fhe_gpu as fhe
 from fhe_gpu.circuits.series import Scaled
-from fhe_gpu.ckks import evaluator
 from fhe_gpu.rns import Ring
-from fhe_gpu.rns.raising import BaseSwitch
+from fhe_gpu.rns.mod_raise import ModRaise
 
 
 @lru_cache(maxsize=1)
@@ -160,7 +159,7 @@ def test_thirteen_levels_fit_a_secure_ring_of_2_to_the_16():
 
 def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
     params, sparse, masks = insecure(1, bootstrap=True), [], []
-    draw, mask = Ring.sparse_ternary, fhe.ckks.keygen.mask
+    draw, mask = Ring.sparse_ternary, fhe.rlwe.keygen.mask
 
     def spy(ring, primes, secret, payload):
         masks.append((primes, np.count_nonzero(ring.to_reals(primes[:1], secret[:1]))))
@@ -168,7 +167,7 @@ def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
 
     with (
         mock.patch.object(Ring, "sparse_ternary", lambda *a: sparse.append(draw(*a)) or sparse[-1]),
-        mock.patch("fhe_gpu.ckks.keygen.mask", spy),
+        mock.patch("fhe_gpu.rlwe.keygen.mask", spy),
     ):
         ctx = fhe.Context(params, "cpu")
         ctx.keygen(rotations=[1])
@@ -181,13 +180,13 @@ def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
 def test_raising_wraps_as_often_as_the_failure_probability_assumes():
     ctx, secret, boot = setting("cpu")
     ring, keys, params = ctx._evaluator.ring, ctx._evaluator.keys, ctx.params
-    x = BaseSwitch(ring, params, 0)(
+    x = ModRaise(ring, params, 0)(
         ctx.encrypt(np.zeros((8, 1)), level=0)._words, keys.named["to_sparse"]
     )
-    x = BaseSwitch(ring, params, len(params.levels) - 1)(x, keys.named["from_sparse"])[:6]
+    x = ModRaise(ring, params, len(params.levels) - 1)(x, keys.named["from_sparse"])[:6]
     primes = params.levels[-1][:6]
     t = ring.to_reals(
-        primes, ring.multiply(primes, x[:, :, 1:], secret._polynomial(primes), x[:, :, :1])
+        primes, ring.multiply(primes, x[:, :, 1:], secret._secret.polynomial(primes), x[:, :, :1])
     )
     t /= math.prod(params.levels[0])
     assert abs(t - t.round()).max() < 2**-45
@@ -205,8 +204,8 @@ def test_long_set_up_shows_a_bar_unless_told_not_to(progress, capsys):
         ctx.keygen(fhe.Bootstrapper(ctx, slots=2))
         return capsys.readouterr()
 
-    bar = evaluator._Bar
-    with mock.patch.object(evaluator, "_Bar", lambda *a, **k: bar(*a, **k | {"delay": 0})):
+    bar = fhe.progress._Bar
+    with mock.patch.object(fhe.progress, "_Bar", lambda *a, **k: bar(*a, **k | {"delay": 0})):
         out, err = set_up()
     assert out == ""
     assert ("keys" in err and "bootstrapping tables" in err) if progress else err == ""

@@ -10,8 +10,8 @@ from support.twins import seeded_context
 
 import fhe_gpu as fhe
 from benchmarks import calibration, model
+from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
-from fhe_gpu.ckks.rehearsal import Rehearsal
 from fhe_gpu.cost import H100, Block, Blocks, Timeline
 
 RESULTS = Path(calibration.__file__).with_name("results")
@@ -37,7 +37,7 @@ def test_a_trace_makes_the_launches_that_the_kernels_make(rng):
 
     def work(ctx, x):
         y = fhe.LinearTransform(ctx, matrix)
-        y._product.factors(4)
+        y._encoded(4)
         return lambda: fhe.polyval(np.polynomial.Chebyshev([1, 2, 3, 4]), y(x).rotate(1)) * 0.5
 
     steps = fhe.LinearTransform(fhe.Context(params, "cpu"), matrix).rotation_steps
@@ -46,12 +46,11 @@ def test_a_trace_makes_the_launches_that_the_kernels_make(rng):
     before = kernels.launches
     call()
     counting = H100._replace(launch=1e6, host_call=0, host_launch=0)
-    rehearsal = Rehearsal(params, counting)
-    rehearsal.declare(steps)
-    x = rehearsal.ciphertext(4, Layout(None, 8, False))
+    dry_run = DryRun(params, counting)
+    dry_run.declare(steps)
+    x = dry_run.ciphertext(4, Layout(None, 8, False))
     assert (
-        round(rehearsal.seconds(work(fhe.Context._of(rehearsal), x)) / 1e6)
-        == kernels.launches - before
+        round(dry_run.seconds(work(fhe.Context._of(dry_run), x)) / 1e6) == kernels.launches - before
     )
 
 
@@ -95,6 +94,6 @@ def test_auto_takes_klss_only_where_the_model_clearly_prefers_it(monkeypatch):
 def test_the_steps_that_stored_keys_were_made_for_stay_the_same():
     """A recalibration may choose other digits, since files hold them. It must not move steps."""
     steps = fhe.Bootstrapper(
-        fhe.Context._of(Rehearsal(fhe.Parameters(13, bootstrap=True)))
+        fhe.Context._of(DryRun(fhe.Parameters(13, bootstrap=True)))
     ).rotation_steps
     assert (len(steps), sum(steps), sum(steps.values())) == (56, 256056, 1236)

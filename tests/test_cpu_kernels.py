@@ -11,7 +11,7 @@ from fhe_gpu.backend import Limb
 from fhe_gpu.backend.cpu import CpuBackend, instruction_sets
 from fhe_gpu.params.primes import usable_primes
 from fhe_gpu.rns import Ring
-from fhe_gpu.rns.conversion import Division, conversion
+from fhe_gpu.rns.conversion import ModDown, conversion
 
 N = 4096
 PRIMES = (*usable_primes(12)[:20], *usable_primes(12)[-2:])
@@ -109,7 +109,7 @@ def test_rational_rescaling_rounds_to_nearest(ring, rng):
     before, dropped, added = PRIMES[:5], PRIMES[2:5], PRIMES[-2:]
     after = added + before[:2]
     x = residues(rng, before, 1, 1, N)
-    quotients = integers(ring, after, Division(ring, before, after, dropped)(x))
+    quotients = integers(ring, after, ModDown(ring, before, after, dropped)(x))
     divisor = math.prod(dropped)
     errors = quotients * divisor - integers(ring, before, x) * math.prod(added)
     assert abs(errors).max() <= divisor * (0.5 + 2**-10)

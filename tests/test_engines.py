@@ -10,7 +10,7 @@ from support.twins import assert_same_words, seeded_context
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
 from fhe_gpu.rns.hoisting import Rotation
-from fhe_gpu.rns.raising import BaseSwitch
+from fhe_gpu.rns.mod_raise import ModRaise
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 TARGETS = ["emulator", GPU]
@@ -186,7 +186,7 @@ def test_hoisted_sums(target, dnum, sums, period, items, rng):
     ntt = NTT_ENGINES[sums - 1]
     contexts = [seeded_context(params, t, rotations=steps, ntt=ntt) for t in ("cpu", target)]
     hoisting = contexts[0]._evaluator.hoisting
-    empty = hoisting.empty_factors(2, 3, period)
+    empty = hoisting.empty_plaintexts(2, 3, period)
     plain = residues(rng, hoisting.extended(2), 3, 1, 4096)[..., :: 1 << empty.log_run]
     count = 27 if items == 1 else 5  # more than one launch takes
     picks = rng.integers(-1, 3, (sums, count)).tolist()
@@ -212,8 +212,8 @@ def test_raising_and_long_combinations(target, rng):
         ring, keys = evaluator.ring, evaluator.keys
         terms = [(x[:, ::-1] if i % 2 else x, (3**i - 50, -(7**i))) for i in range(14)]
         return [
-            BaseSwitch(ring, params, 0)(x, keys.named["to_sparse"]),
-            BaseSwitch(ring, params, top)(x, keys.named["from_sparse"]),
+            ModRaise(ring, params, 0)(x, keys.named["to_sparse"]),
+            ModRaise(ring, params, top)(x, keys.named["from_sparse"]),
             ring.combine(primes, terms, [(x, x[:, :1])] * 4, (5, 6)),
         ]
 

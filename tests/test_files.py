@@ -266,7 +266,7 @@ def test_a_context_never_shows_the_secret(ctx, secret):
     forms = [coefficients.astype(kind).tobytes() for kind in (np.int8, float)]
     ring, primes = ctx._evaluator.ring, ctx.params.levels[0]
     with ring.backend:
-        forms.append(ring.fetch(primes, secret._polynomial(primes))[0, 0, 0, :4].tobytes())
+        forms.append(ring.fetch(primes, secret._secret.polynomial(primes))[0, 0, 0, :4].tobytes())
     for data in (saved(ctx), pickle.dumps(ctx), pickle.dumps(secret.encrypt([1]))):
         assert not any(form in data for form in forms)
     assert forms[0] in saved(secret)

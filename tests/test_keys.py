@@ -66,7 +66,7 @@ def test_key_sets_do_not_mix(device):
         lambda: secret.decrypt(y),
         lambda: x + y,
         lambda: x * y,
-        lambda: x * second.encode([1]),
+        lambda: x * fhe.Context(insecure(2), device).encode([1]),
         lambda: fhe.stack([x, y]),
         lambda: fhe.ops.tensor(x, y),
         lambda: second.add_keys(secret, rotations=[1]),
@@ -79,7 +79,7 @@ def test_the_context_does_not_keep_the_secret(fresh):
     secret = fresh.keygen()
     secret.decrypt(secret.encrypt([1]))
     fresh.add_keys(secret, rotations=[3])
-    coefficients = weakref.ref(secret._coefficients)
+    coefficients = weakref.ref(secret._secret.coefficients)
     del secret
     assert coefficients() is None
 
@@ -110,7 +110,9 @@ def test_a_secret_key_encryption_carries_gaussian_noise(ctx, secret):
     ring, primes = ctx._evaluator.ring, ctx.params.levels[0]
     words = secret.encrypt(np.zeros((8, 1)), level=0)._words
     with ring.backend:
-        phase = ring.multiply(primes, words[:, :, 1:], secret._polynomial(primes), words[:, :, :1])
+        phase = ring.multiply(
+            primes, words[:, :, 1:], secret._secret.polynomial(primes), words[:, :, :1]
+        )
         assert on_host(ring.to_reals(primes, phase)).std() == pytest.approx(3.19, rel=0.03)
 
 

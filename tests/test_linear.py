@@ -63,7 +63,7 @@ def test_periodic_diagonals_are_stored_once(ctx, secret, rng):
     transform = fhe.LinearTransform(ctx, np.kron(np.eye(512), block))
     y = secret.decrypt(transform(ctx.encrypt(values)))
     assert precision_bits(y, (values.reshape(-1, 4) @ block.T).ravel()) > 25
-    assert transform._product.factors(5).words.shape[1:] == (7, 1, 8)
+    assert transform._encoded(5).plaintexts.words.shape[1:] == (7, 1, 8)
 
 
 def test_hidden_slots_of_a_result_stay_among_its_values(ctx, secret):

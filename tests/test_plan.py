@@ -7,7 +7,7 @@ import pytest
 from support import precision_bits
 
 import fhe_gpu as fhe
-from fhe_gpu.ckks.keys import KeySet
+from fhe_gpu.rlwe import PublicKeys
 
 WEIGHTS = np.random.default_rng(1).uniform(-1, 1, (30, 3))
 
@@ -18,7 +18,7 @@ def model(x, bias):
 
 def run(plan, function, device, *values, **options):
     """With the keys that were used, by step and at their highest level."""
-    ctx, used, route = fhe.Context(plan.parameters, device, progress=False), {}, KeySet.route
+    ctx, used, route = fhe.Context(plan.parameters, device, progress=False), {}, PublicKeys.route
     secret = ctx.keygen(plan)
 
     def spy(keys, steps, slots, level):
@@ -28,7 +28,7 @@ def run(plan, function, device, *values, **options):
             used[steps % ctx.slots] = max(level, used.get(steps % ctx.slots, 0))
         return found
 
-    with mock.patch.object(KeySet, "route", spy):
+    with mock.patch.object(PublicKeys, "route", spy):
         result = function(*(fhe.array(ctx, x, **options) for x in values))
     assert plan.key_bytes == sum(key.words.nbytes for key in ctx._evaluator.keys.named.values())
     return result, secret.decrypt(result), used

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sysconfig
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,14 @@ LAYERS = [
     "errors",
     "checks",
     "tables",
+    "progress",
     "cost",
     "params",
     "backend",
     "profiling",
     "files",
     "rns",
+    "rlwe",
     "ckks",
     "ops",
     "circuits",
@@ -38,6 +41,8 @@ LAYERS = [
     "__init__",
     "cli",
 ]
+# These still reach underscore names of the layers below them.
+EXEMPT = ["arrays", "nn", "workloads", "loading"]
 
 
 def test_imports_point_down():
@@ -49,6 +54,59 @@ def test_imports_point_down():
                 for name in (name.partition(".")[0] for name in names):
                     rank = LAYERS.index(name if name in LAYERS else "__init__")
                     assert rank <= LAYERS.index(parts[0]), f"{path} imports {name}"
+
+
+def members(node):
+    """The names that a class defines, attributes included."""
+    for x in ast.walk(node):
+        if isinstance(x, ast.FunctionDef):
+            yield x.name
+        elif isinstance(x, ast.Attribute) and isinstance(x.ctx, ast.Store):
+            yield from [x.attr] if ast.unparse(x.value) == "self" else []
+        elif isinstance(x, ast.ClassDef):
+            yield from (ast.unparse(y.target) for y in x.body if isinstance(y, ast.AnnAssign))
+
+
+def reaches_across_layers(sources):
+    """From the source of each module, by its path in the package.
+
+    An underscore attribute belongs to the layers that define it. If a public class of a lower
+    layer has it, a layer may still use the name, but only on ``self``.
+    """
+    public = {base.__name__ for x in vars(fhe).values() for base in getattr(x, "__mro__", ())}
+    trees = {Path(path).with_suffix(""): ast.parse(text) for path, text in sources.items()}
+    owners, of_public = defaultdict(set), defaultdict(set)
+    for path, tree in trees.items():
+        for x in tree.body:
+            for name in members(x) if isinstance(x, ast.ClassDef) else ():
+                owners[name].add(path.parts[0])
+                of_public[name].update([path.parts[0]] if x.name in public else [])
+    for path, tree in trees.items():
+        layer = path.parts[0]
+        for x in ast.walk(tree):
+            names = []
+            if isinstance(x, ast.ImportFrom) and x.level == len(path.parts):
+                names = [*(x.module or "").split("."), *(alias.name for alias in x.names)]
+            elif isinstance(x, ast.Attribute) and owners[x.attr]:
+                lower = of_public[x.attr].intersection(LAYERS[: LAYERS.index(layer)])
+                if layer not in owners[x.attr] or (lower and ast.unparse(x.value) != "self"):
+                    names = [x.attr]
+            yield from ((layer, f"{path}:{x.lineno} {n}") for n in names if re.match("_[^_]", n))
+
+
+def test_no_module_reaches_an_underscore_name_of_another_layer():
+    package = ROOT / "fhe_gpu"
+    sources = {path.relative_to(package): path.read_text() for path in package.rglob("*.py")}
+    assert not [place for layer, place in reaches_across_layers(sources) if layer not in EXEMPT]
+
+
+def test_each_way_of_reaching_across_layers_is_seen():
+    sources = {
+        "ckks/a.py": "class Ciphertext:\n _words: int\n def _at(self, x): return x._words",
+        "circuits/b.py": "from ..ckks.a import _x\nx._at\nclass B: _words: int\nx._words",
+    }
+    found = {place for _, place in reaches_across_layers(sources)}
+    assert found == {"circuits/b:1 _x", "circuits/b:2 _at", "circuits/b:4 _words"}
 
 
 def test_completion_offers_only_the_public_names():

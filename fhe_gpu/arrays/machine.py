@@ -83,7 +83,7 @@ class Encrypting:
         return x._in(self.evaluator)
 
     def constant(self, key: Hashable, make: Callable[[], Array]) -> Plaintext:
-        plaintext = self._constants.pop(key, None) or Plaintext(self.evaluator, make())
+        plaintext = self._constants.pop(key, None) or Plaintext(self.evaluator.device_ring, make())
         self._constants[key] = plaintext
         for oldest in list(self._constants)[:-_CONSTANTS_KEPT]:
             self._constants.pop(oldest, None)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..backend import Array
 from ..checks import flag, integer
+from ..ckks.dry_run import DryRun
 from ..ckks.layout import Layout
-from ..ckks.rehearsal import Rehearsal
 from ..errors import ParameterError
 from ..params import Parameters
 from ..params.chain import HEADROOM_BITS
@@ -103,7 +103,7 @@ def plan(
         params,
         depth,
         sum(tracer.bootstrapped.values()),
-        *_rehearsed(fn, tracer, Rehearsal(params), blank, interval),
+        *_rehearsed(fn, tracer, DryRun(params), blank, interval),
         list(tracer.problems.values()),
         tracer.steps,
         None if inputs[0][1] is None else _values(result),
@@ -113,26 +113,26 @@ def plan(
 def _rehearsed(
     fn: Callable[..., Any],
     tracer: Tracer,
-    rehearsal: Rehearsal,
+    dry_run: DryRun,
     inputs: list[tuple[Shape, Any]],
     interval: Any,
 ) -> tuple[int, int, float]:
     """The bytes of the keys, the peak bytes and the seconds of what ``tracer`` has seen."""
-    rehearsal.declare(tracer.steps)
-    machine, memory = Encrypting(rehearsal), rehearsal.backend.memory
+    dry_run.declare(tracer.steps)
+    machine, memory = Encrypting(dry_run), dry_run.backend.memory
     key_bytes = memory.peak = memory.used
     for slots in tracer.bootstrapped:
         machine.bootstrapper(slots)
     arguments = []
     for shape, dtype in inputs:
         placement, is_complex = Placement.fresh(shape, tracer.capacity), np.dtype(dtype).kind == "c"
-        data = rehearsal.ciphertext(
+        data = dry_run.ciphertext(
             tracer.depth, Layout(placement.vectors, placement.slots, is_complex)
         )
         arguments.append(
             EncryptedArray(Packed(machine, data, placement, True, _known(interval, is_complex)))
         )
-    seconds = rehearsal.seconds(lambda: fn(*arguments))
+    seconds = dry_run.seconds(lambda: fn(*arguments))
     return key_bytes, memory.peak, seconds
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ..backend import Array
-from ..circuits.bootstrap.stages import bootstrap_steps
+from ..circuits.bootstrap.tables import bootstrap_steps
 from ..circuits.diagonals import Diagonals
 from ..circuits.giant_steps import Split
 from ..circuits.polynomial import levels_of

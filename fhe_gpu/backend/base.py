@@ -65,6 +65,10 @@ class Backend(Watched):
         """Room for a key. Only kernels may touch it."""
         return self.words(limbs, items, 2)
 
+    def key_allocator(self, allowance: int | None) -> Callable[[int, int], Array]:
+        """Of (limbs, items): room for a key of one key set. Only kernels may touch it."""
+        return self.key_words
+
     def release_unused(self) -> None:
         """Gives cached memory back to the system."""
 

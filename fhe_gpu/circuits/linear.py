@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from ..backend import Array, Backend
 from ..checks import integer
 from ..ckks import Ciphertext, Context
-from ..ckks.context import evaluator_of
+from ..ckks.access import evaluator_of, layout_of, owner_of, words_at
 from ..ckks.layout import Layout, slots_for
 from ..ckks.values import as_array
+from ..params.access import checked_level, top_level
 from ..params.parameters import LARGEST_VALUE
-from .diagonals import Diagonals, summed
-from .giant_steps import MatrixProduct
-from .operands import needing_keys_of, own_ciphertext
+from ..rns.ring import PLANS, planned
+from .bsgs import BsgsPlan, EncodedDiagonals, encode_diagonals, key_routes, multiply_words
+from .diagonals import Diagonals, shortest_period, summed
+from .operands import needing_keys_of, ring_ciphertext
 
 
 class LinearTransform:
     """``transform(x)`` is ``matrix @ x`` for each vector of ``x``. It costs one level.
 
     It is a circuit: with ``ctx.keygen(transform)`` it has the keys that make it fastest. Other
-    keys serve too, if its steps can be composed from them.
+    keys serve too, if its steps can be composed from them. It takes the ciphertexts of any context
+    with the same parameters, device and engines, and encodes its matrix once for them all.
 
     Args:
         matrix: of shape (m, n), real or complex, with m and n at most ``ctx.slots``. Diagonals
@@ -71,14 +75,29 @@ class LinearTransform:
         self, ctx: Context, shape: tuple[int, int], is_complex: bool, level: int | None
     ) -> None:
         self._evaluator, self._shape, self._is_complex = evaluator_of(ctx), shape, is_complex
-        self._level = ctx.params._top if level is None else ctx.params._level(level)
+        self._level = top_level(ctx.params) if level is None else checked_level(ctx.params, level)
         self._evaluator.require_levels("a linear transform", 1, self._level)
         self._slots = slots_for(shape[0]), slots_for(shape[1])
         doublings = range(self._slots[0].bit_length() - 1, self._slots[1].bit_length() - 1)
         self._folds = [1 << bits for bits in doublings]
 
     def _adopt(self, matrix: Diagonals) -> None:
-        self._product = MatrixProduct(self._evaluator, matrix, max(self._slots))
+        self._diagonals = shortest_period(matrix)
+        self._plan = BsgsPlan.cheapest(matrix, hoisted=True)
+
+    @planned
+    def _encoded(self, level: int) -> EncodedDiagonals:
+        ring, progress = self._evaluator.device_ring, self._evaluator.progress
+        slots = max(self._slots)
+        return encode_diagonals(ring, level, self._diagonals, slots, self._plan, progress=progress)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: x for name, x in vars(self).items() if not name.startswith(PLANS)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if product := vars(self).pop("_product", None):  # in a pickle of release 0.1
+            self._adopt(vars(product)["_matrix"])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -88,7 +107,7 @@ class LinearTransform:
     def rotation_steps(self) -> dict[int, int]:
         """The keys that it needs: each step, with its level."""
         folds = dict.fromkeys(self._folds, self._level - 1)
-        return folds | dict.fromkeys(self._product.split.steps(hoisted=True), self._level)
+        return folds | dict.fromkeys(self._plan.steps(hoisted=True), self._level)
 
     def __call__(self, x: Ciphertext) -> Ciphertext:
         """
@@ -97,8 +116,8 @@ class LinearTransform:
             MissingKeyError: the context's keys cannot make the steps.
             ValueError: the length of ``x`` is not the number of columns.
         """
-        evaluator, (rows, columns) = self._evaluator, self._shape
-        x = own_ciphertext(evaluator, x, "the transform")
+        x = ring_ciphertext(self._evaluator, x, "the transform")
+        evaluator, (rows, columns) = owner_of(x), self._shape
         if x.shape[-1] != columns:
             raise ValueError(
                 f"a matrix of shape {self._shape} takes vectors of length {columns}, "
@@ -107,12 +126,12 @@ class LinearTransform:
         evaluator.require_levels("a linear transform", 1, x.level)
         level = min(x.level, self._level)
         with needing_keys_of("transform"):
-            self._product.routes(level)
+            key_routes(evaluator, self._plan, max(self._slots), level)
             folds = [evaluator.keys.route(step, self._slots[1], level - 1) for step in self._folds]
-        words = self._product(level, x._at(level))
+        words = multiply_words(evaluator, self._encoded(level), words_at(x, level))
         for route in folds:
             words = evaluator.add(level - 1, words, evaluator.permute(level - 1, words, route))
-        layout = Layout(x._layout.batch, rows, x._layout.is_complex or self._is_complex)
+        layout = Layout(layout_of(x).batch, rows, layout_of(x).is_complex or self._is_complex)
         return Ciphertext(evaluator, words, level - 1, layout)
 
     def __repr__(self) -> str:

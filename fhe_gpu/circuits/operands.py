@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..ckks import Ciphertext
+from ..ckks.access import adopted, owner_of
 from ..ckks.ciphertext import require_ciphertext
 from ..ckks.evaluator import Evaluator
 from ..errors import MissingKeyError
@@ -11,7 +12,18 @@ from ..errors import MissingKeyError
 
 def own_ciphertext(evaluator: Evaluator, x: object, circuit: str) -> Ciphertext:
     mismatch = f"{circuit} was made for another context. Make one for the ciphertext's context."
-    return require_ciphertext("x", x)._in(evaluator, mismatch)
+    return adopted(require_ciphertext("x", x), evaluator, mismatch)
+
+
+def ring_ciphertext(evaluator: Evaluator, x: object, circuit: str) -> Ciphertext:
+    """As ``own_ciphertext``, but one of another key set of the same ring stays with its keys."""
+    x = require_ciphertext("x", x)
+    owner = owner_of(x)
+    if owner is evaluator or (
+        owner.device_ring is evaluator.device_ring and owner.identity != evaluator.identity
+    ):
+        return x
+    return own_ciphertext(evaluator, x, circuit)
 
 
 @contextmanager

@@ -7,8 +7,10 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from ..backend import Array
 from ..ckks import Ciphertext
+from ..ckks.access import layout_of, owner_of, polyval_in, words_of
 from ..ckks.ciphertext import require_ciphertext
 from ..ckks.container import Container
+from ..params.access import scales
 from ..params.parameters import LARGEST_VALUE
 from .series import Powers, Scaled, Sum, depth_of_power, from_chebyshev
 
@@ -55,32 +57,32 @@ def polyval(poly: Polynomial | Chebyshev, x: _Encrypted) -> _Encrypted:
     """
     form = _form(poly)
     if isinstance(x, Container):
-        return cast(_Encrypted, x._polyval(poly))
+        return cast(_Encrypted, polyval_in(x, poly))
     return cast(
         _Encrypted, _evaluate(form, isinstance(poly, Chebyshev), require_ciphertext("x", x))
     )
 
 
 def _evaluate(form: _Form, chebyshev: bool, x: Ciphertext) -> Ciphertext:
-    evaluator, (c, offset, factor) = x._evaluator, form
+    evaluator, (c, offset, factor) = owner_of(x), form
     degree = len(c) - 1
     evaluator.require_levels(f"polyval of degree {degree}", form.levels, x.level)
     if degree <= 1:
         slope = c[1] if degree else 0 * c[0]
         return cast(Ciphertext, x * (slope * factor) + (c[0] + slope * offset))
     x = x if (offset, factor) == (0, 1) else x * factor + offset
-    scales = evaluator.params._scales
-    layout = x._layout._replace(is_complex=x._layout.is_complex or c.dtype.kind == "c")
+    scale = scales(evaluator.params)
+    layout = layout_of(x)._replace(is_complex=layout_of(x).is_complex or c.dtype.kind == "c")
 
     def finished(y: Scaled) -> Ciphertext:
         return Ciphertext(evaluator, y.words, y.level, layout)
 
     with evaluator.backend:
-        powers = Powers(evaluator, Scaled(x._words, x.level, scales[x.level]), chebyshev)
+        powers = Powers(evaluator, Scaled(words_of(x), x.level, scale[x.level]), chebyshev)
 
         def evaluate(c: Array) -> Ciphertext:
             level = x.level - (len(c) - 1).bit_length()
-            return finished(powers.evaluate(Sum.cheapest(c), scales[level]))
+            return finished(powers.evaluate(Sum.cheapest(c), scale[level]))
 
         if not form.whole_lead:
             return evaluate(c)

@@ -13,6 +13,7 @@ import numpy as np
 from ..backend import Array
 from ..ckks.evaluator import Evaluator
 from ..cost.ratios import RESCALE, SUM_OF_TERMS
+from ..params.access import rescale_divisor, scales
 from ..rns.ring import Gaussian
 
 
@@ -98,7 +99,7 @@ class Powers:
 
     def evaluate(self, plan: Sum, scale: float) -> Scaled:
         evaluator, level = self._evaluator, self._top - plan.below_input
-        unrescaled = scale * evaluator.params._divisor(level)
+        unrescaled = scale * rescale_divisor(evaluator.params, level)
         terms, products = [], []
         for g, factor in plan.products.items():
             power = self.at(g, level)
@@ -137,7 +138,7 @@ class Powers:
         primes = params.levels[level]
         if params.levels[x.level][: len(primes)] == primes:
             return Scaled(x.words[: len(primes)], level, x.scale)
-        scale = x.scale * params._scales[level] / params._scales[x.level]
+        scale = x.scale * scales(params)[level] / scales(params)[x.level]
         return Scaled(self._evaluator.lower(x.level, level, x.words), level, scale)
 
 
@@ -159,4 +160,4 @@ def add_constant(evaluator: Evaluator, x: Scaled, constant: complex) -> Scaled:
 def _multiply(evaluator: Evaluator, a: Scaled, b: Scaled, multiplier: int) -> Scaled:
     level, key = a.level, evaluator.keys.relinearization
     words = evaluator.switcher.switch(level, level - 1, a.words, b.words, key, multiplier)
-    return Scaled(words, level - 1, a.scale * b.scale / evaluator.params._divisor(level))
+    return Scaled(words, level - 1, a.scale * b.scale / rescale_divisor(evaluator.params, level))

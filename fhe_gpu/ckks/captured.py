@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from .container import Container
+from .plaintext import Plaintext
 
 VALUES = (type(None), numbers.Number, np.generic, str, bytes)
 
@@ -40,7 +41,9 @@ class _Same:
 
 def _is_own(x: object) -> bool:
     """Whether it is one of the library's objects whose changes never alter a result."""
-    is_of_a_kind = callable(x) or hasattr(x, "_evaluator") or isinstance(x, Container | Token)
+    is_of_a_kind = (
+        callable(x) or hasattr(x, "_evaluator") or isinstance(x, Container | Plaintext | Token)
+    )
     return is_of_a_kind and type(x).__module__.partition(".")[0] == _PACKAGE
 
 

@@ -242,7 +242,7 @@ class Ciphertext(Encrypted):
         if isinstance(other, Encrypted):
             raise TypeError("finish the product with fhe.ops.rescale before using it as an operand")
         scalar = as_scalar(other)
-        return as_plaintext(self._evaluator, other) if scalar is None else scalar
+        return as_plaintext(self._evaluator.device_ring, other) if scalar is None else scalar
 
     def _promoted(self, scalar: Scalar) -> Layout:
         return (
@@ -287,7 +287,7 @@ class Ciphertext(Encrypted):
                 f"cannot {verb} {length} values, because that is no power of two. "
                 f"Encrypt them with slots={self.slots}, which pads them with zeros."
             )
-        return self._evaluator.keys.route(steps, length, self._level)
+        return self._evaluator.key_set.public.route(steps, length, self._level)
 
     def _permuted(self, route: list[SwitchKey]) -> Ciphertext:
         return self._with(self._evaluator.permute(self._level, self._words, route))

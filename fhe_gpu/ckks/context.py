@@ -12,11 +12,12 @@ from ..checks import flag, integer, one_of
 from ..errors import FHEError, KeyMismatchError
 from ..files import File
 from ..params import Parameters
+from ..params.access import checked_level, top_level
+from ..rlwe import KeyMaker, KeyShape
+from ..rlwe.keys import ROTATION, required_levels
 from ..rns import KlssShape
 from .ciphertext import Ciphertext
 from .evaluator import Evaluator, Options
-from .keygen import KeyMaker
-from .keys import ROTATION, KeyShape, required_levels
 from .plaintext import Plaintext, as_plaintext
 from .secret import SecretKey
 from .stored import MOST_KEYS, key_tensors, saving, write_pairs
@@ -90,7 +91,7 @@ class Context:
         if keyswitch == "auto" and key_memory is None:
             klss = KlssShape.if_faster(params)
         options = Options(device, engines, klss, key_memory, progress, flag("scheduler", scheduler))
-        self._hold(Evaluator(params, options))
+        self._hold(Evaluator.open(params, options))
 
     @classmethod
     def _of(cls, evaluator: Evaluator) -> "Context":
@@ -137,7 +138,7 @@ class Context:
             rotations = dict.fromkeys(powers, len(self.params.levels) - 1)
         steps = self._steps(circuits, () if rotations is None else rotations)
         evaluator = self._evaluator
-        with evaluator.changing_keys, unrecorded():
+        with evaluator.key_set.changing, unrecorded():
             if evaluator.identity is not None:
                 raise FHEError(
                     "this context already has keys. For more keys, call ctx.add_keys(secret, ...); "
@@ -147,7 +148,9 @@ class Context:
             with evaluator.backend:
                 coefficients = evaluator.ring.ternary(1)
                 maker = KeyMaker(evaluator.ring, self.params, coefficients)
-            evaluator.add_keys(required_levels(self.params) | steps, maker.make)
+            evaluator.key_set.add(
+                required_levels(self.params) | steps, maker.make, evaluator.progress
+            )
             evaluator.join(identity)
         return SecretKey(evaluator, coefficients)
 
@@ -171,7 +174,7 @@ class Context:
         with evaluator.backend, unrecorded():
             coefficients = evaluator.backend.keep(secret._on_host())
             maker = KeyMaker(evaluator.ring, self.params, coefficients)
-        evaluator.add_keys(steps, maker.make)
+        evaluator.key_set.add(steps, maker.make, evaluator.progress)
 
     def save(self, file: File) -> None:
         """Write the parameters and public keys to a path or binary file object, for ``fhe.load``.
@@ -179,7 +182,7 @@ class Context:
         A path keeps its old contents until the new ones are whole.
         """
         evaluator, params = self._evaluator, self.params
-        with evaluator.changing_keys:
+        with evaluator.key_set.changing:
             keys = dict(sorted(evaluator.keys.named.items())) if evaluator.identity else {}
         if len(keys) > MOST_KEYS:
             raise ValueError(f"a file holds at most {MOST_KEYS} keys, not {len(keys)}")
@@ -203,8 +206,8 @@ class Context:
 
         The plaintext serves every level; ``level`` prepares it for one now and not on first use.
         """
-        level = None if level is None else self.params._level(level)
-        plaintext = as_plaintext(self._evaluator, values, slots)
+        level = None if level is None else checked_level(self.params, level)
+        plaintext = as_plaintext(self._evaluator.device_ring, values, slots)
         if level is not None:
             plaintext._message(level)
         return plaintext
@@ -225,8 +228,8 @@ class Context:
             ValueError: a value is not finite or is beyond ``params.max_value(level)``.
         """
         evaluator = self._evaluator
-        level = self.params.depth if level is None else self.params._level(level)
-        plaintext = as_plaintext(evaluator, values, slots)
+        level = self.params.depth if level is None else checked_level(self.params, level)
+        plaintext = as_plaintext(evaluator.device_ring, values, slots)
         words = evaluator.encrypt(level, plaintext._message(level))
         return Ciphertext(evaluator, words, level, plaintext._layout)
 
@@ -250,7 +253,7 @@ class Context:
                 level = (
                     integer("a level", steps[step])
                     if isinstance(steps, Mapping)
-                    else self.params._top
+                    else top_level(self.params)
                 )
                 if not 0 <= level < len(self.params.levels):
                     raise ValueError(
@@ -278,9 +281,3 @@ def kept_with(evaluator: Evaluator) -> set[object]:
     """
     with _kept_lock:
         return _kept.setdefault(id(evaluator), set())
-
-
-def evaluator_of(ctx: Context) -> Evaluator:
-    if not isinstance(ctx, Context):
-        raise TypeError(f"ctx must be a Context, not {type(ctx).__name__}")
-    return ctx._evaluator

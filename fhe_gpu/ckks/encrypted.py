@@ -11,7 +11,7 @@ from .pickling import reduced
 
 _Self = TypeVar("_Self", bound="Encrypted")
 
-_MIXED = "the operands belong to different key sets. Encrypt both with the same context."
+MIXED = "the operands belong to different key sets. Encrypt both with the same context."
 
 
 class Encrypted(Shaped):
@@ -40,7 +40,7 @@ class Encrypted(Shaped):
     def nbytes(self) -> int:
         return int(self._words.nbytes)
 
-    def _in(self: _Self, evaluator: Evaluator, mismatch: str = _MIXED) -> _Self:
+    def _in(self: _Self, evaluator: Evaluator, mismatch: str = MIXED) -> _Self:
         """Itself, or a copy for another context of the same key set."""
         own = self._evaluator
         if own is evaluator:

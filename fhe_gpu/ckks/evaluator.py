@@ -1,37 +1,26 @@
 """The scheme's operations on bare words, each at a level's canonical scale.
 
-This is all that a context's plaintexts and ciphertexts share. It never holds the secret.
+It follows Cheon, Kim, Kim and Song, "Homomorphic Encryption for Arithmetic of Approximate Numbers"
+(2017).
 """
 
-import math
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
-from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
-from ..backend import Array, Backend, Engines, Limb, open_backend
-from ..backend.graph import unrecorded
-from ..errors import DepthError, MissingKeyError
+from ..backend import Array, Engines, open_backend
+from ..errors import DepthError
 from ..params import Parameters
-from ..params.digits import MAX_CONVERTED
-from ..rns import KeySwitcher, Klss, KlssShape, Ring, SwitchKey
-from ..rns.conversion import Division, missing_from
-from ..rns.hoisting import Hoisting
-from ..rns.ring import Gaussian, planned
-from .encoder import Encoder
-from .keygen import extended_noise
-from .keys import KeySet, KeyShape, restore_key
+from ..params.access import key_primes, scales
+from ..progress import Progress, shown, silent
+from ..rlwe import KeySet, PublicKeys
+from ..rlwe.key_set import PackedKeys
+from ..rns import KlssShape, SwitchKey
+from ..rns.ring import Gaussian
+from .device_ring import DeviceRing, shared_ring
 from .pickling import reduced
 from .values import Scalar
-
-_Item = TypeVar("_Item")
-
-
-class _Bar(tqdm):  # type: ignore[misc]
-    monitor_interval = 0  # leaves no thread behind
 
 
 class Options(NamedTuple):
@@ -45,86 +34,47 @@ class Options(NamedTuple):
     scheduler: bool = True
 
 
-# A key's level, its seed and its first halves, by its name.
-PackedKeys = dict[str, tuple[int, bytes, Array]]
-
-
 class Evaluator:
-    def __init__(
-        self, params: Parameters, options: Options, backend: Backend | None = None
-    ) -> None:
-        self.params, self.options, klss = params, options, options.klss
-        primes = params._key_primes + (klss.auxiliary if klss else ())
-        self.backend = backend or open_backend(
+    """A device's ring and a key set: all that a context's ciphertexts share. It has no secret."""
+
+    def __init__(self, device_ring: DeviceRing, key_set: KeySet, options: Options) -> None:
+        self.graphs = weakref.WeakKeyDictionary[object, Any]()  # for each function under jit
+        self.device_ring, self.key_set, self.options = device_ring, key_set, options
+        self.params, self.backend = device_ring.params, device_ring.backend
+        self.ring, self.encoder = device_ring.ring, device_ring.encoder
+        self.hoisting, self.switcher = device_ring.hoisting, device_ring.switcher
+        self.progress: Progress = shown if options.progress else silent
+
+    @staticmethod
+    def open(params: Parameters, options: Options) -> "Evaluator":
+        """With an empty key set."""
+        primes = key_primes(params) + (options.klss.auxiliary if options.klss else ())
+        backend = open_backend(
             options.device, params.log_n, primes, options.engines, options.key_memory
         )
-        self.ring = Ring(self.backend)
-        self.hoisting = Hoisting(self.ring, params)
-        self.switcher: KeySwitcher = Klss(self.ring, params, klss) if klss else self.hoisting
-        self.encoder = Encoder(self.backend)
-        self.identity: str | None = None  # of the key set
-        self.key_set: KeySet | None = None
-        self.changing_keys = threading.RLock()
-        self.graphs = weakref.WeakKeyDictionary[object, Any]()  # for each function under jit
+        device_ring = shared_ring(params, backend, options.klss)
+        return Evaluator(device_ring, KeySet(device_ring.ring, params, options.key_memory), options)
+
+    @property
+    def keys(self) -> PublicKeys:
+        return self.key_set.public
+
+    @property
+    def identity(self) -> str | None:
+        return self.key_set.identity
 
     def join(self, identity: str) -> None:
-        self.identity = identity
+        """Names its key set, by which files and pickles then find it."""
+        self.key_set.identity = identity
         with _live_lock:
             _live.add(self)
 
     def has_key_set(self, params: Parameters, identity: str | None) -> bool:
         return identity is not None and (self.identity, self.params) == (identity, params)
 
-    def add_keys(self, levels: dict[str, int], make: Callable[[str, int], SwitchKey]) -> None:
-        """Those that are missing or too short. If it fails, none is added."""
-        with self.changing_keys, unrecorded():
-            named = dict(self.key_set.named) if self.key_set else {}
-            missing = [
-                (name, level)
-                for name, level in levels.items()
-                if name not in named or named[name].level < level
-            ]
-            # The largest come first, so that their scratch space serves the rest.
-            for name, level in self.progress("keys", sorted(missing, key=lambda pair: -pair[1])):
-                with self.backend:
-                    named[name] = make(name, level)
-            if missing:
-                self.key_set = KeySet(named)
-
-    def packed_keys(self, names: Iterable[str]) -> PackedKeys:
-        def packed(name: str, key: SwitchKey) -> tuple[int, bytes, Array]:
-            primes = KeyShape.of(self.params, name, key.level).primes
-            return key.level, key.seed, self.ring.fetch(primes, key.words[:, :, :1])
-
-        return {name: packed(name, self.keys.named[name]) for name in names}
-
-    def unpack_keys(self, packed: PackedKeys) -> None:
-        def make(name: str, level: int) -> SwitchKey:
-            def fill(_: object, out: Array) -> None:
-                out[...] = self.backend.xp.asarray(packed[name][2])
-
-            return restore_key(self.ring, self.params, name, level, packed[name][1], fill)
-
-        self.add_keys({name: level for name, (level, _, _) in packed.items()}, make)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        keys = self.packed_keys(self.key_set.named if self.key_set else ())
+        keys = self.key_set.packed(self.key_set.named)
         return reduced(self, _rebuild, self.params, self.options, self.identity, keys)
-
-    def progress(self, what: str, work: Collection[_Item]) -> Iterable[_Item]:
-        if not self.options.progress:
-            return work
-        return cast(Iterable[_Item], _Bar(work, f"fhe_gpu: {what}", leave=False, delay=3))
-
-    @property
-    def keys(self) -> KeySet:
-        if self.key_set is None and self.identity:
-            raise MissingKeyError(
-                "this was loaded without its public keys. Use fhe.load(file, context=ctx)."
-            )
-        if self.key_set is None:
-            raise MissingKeyError("this context has no keys yet. Call ctx.keygen() first.")
-        return self.key_set
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         if level < needed:
@@ -142,32 +92,8 @@ class Evaluator:
             )
 
     def encrypt(self, level: int, message: Array) -> Array:
-        """Under the public key, modulo QP. Dividing by P leaves only the noise of rounding."""
-        ring, key = self.ring, self.keys.encryption
-        primes, special = self.params.levels[level], self.params.special
-        extended, (basis, division) = primes + special, self._encryption(level)
-
-        def work(out: Array, message: Array) -> None:
-            items = out.shape[1]
-            blind = ring.from_reals(extended, ring.ternary(items))
-            zero = self.backend.words(len(extended), items, 2)
-            first, both = bytes([0]), bytes([0, 1])
-            ring.kernels.inner_product(basis, zero, blind, None, key, first, both, False)
-            noise = extended_noise(ring, extended, special, items, 2)
-            ring.add(extended, zero, noise, out=zero)
-            division.into(out, zero)
-            ring.add(primes, out, message, out=out)
-
-        with self.backend:
-            out = self.backend.words(len(primes), message.shape[1], 2)
-            return ring.in_chunks(work, 10 * len(extended), out, message)
-
-    @planned
-    def _encryption(self, level: int) -> tuple[object, Division]:
-        primes, special = self.params.levels[level], self.params.special
-        indices = [self.ring.index[q] for q in primes + special]
-        basis = self.ring.kernels.basis([Limb(k, i, key_limb=k) for i, k in enumerate(indices)])
-        return basis, Division(self.ring, primes, primes, (), special=special)
+        """Under the public key."""
+        return self.device_ring.encryptor(self.keys.encryption, level, message)
 
     def add(self, level: int, a: Array, b: Array, subtract: bool = False) -> Array:
         with self.backend:
@@ -181,7 +107,7 @@ class Evaluator:
             )
 
     def scaled(self, level: int, value: Scalar) -> Gaussian:
-        scale = self.params._scales[level]
+        scale = scales(self.params)[level]
         return round(value.real * scale), round(value.imag * scale)
 
     def multiply_plain(self, level: int, x: Array, plain: Array) -> Array:
@@ -199,7 +125,9 @@ class Evaluator:
     def relinearize(self, level: int, result_level: int, a: Array, b: Array = None) -> Array:
         """Of three parts, or of ``a`` times ``b``; rescaled if ``result_level`` is lower."""
         with self.backend:
-            return self.switcher.switch(level, result_level, a, b, self.keys.relinearization)
+            return self.switcher.switch(
+                level, result_level, a, b, self.key_set.public.relinearization
+            )
 
     def permute(self, level: int, x: Array, route: Sequence[SwitchKey]) -> Array:
         with self.backend:
@@ -214,32 +142,14 @@ class Evaluator:
     def rescale(self, level: int, x: Array) -> Array:
         """From the square of a level's scale to the next level."""
         with self.backend:
-            return self._rescaling(level)(x)
+            return self.device_ring.rescaling(level)(x)
 
     def lower(self, level: int, result_level: int, x: Array, divisor: int = 1) -> Array:
         """A ``divisor`` needs a lower level."""
         if result_level == level:
             return x
         with self.backend:
-            return self._lowering(level, result_level, divisor)(x)
-
-    @planned
-    def _rescaling(self, level: int) -> Division:
-        before, after = self.params.levels[level], self.params.levels[level - 1]
-        return Division(self.ring, before, after, missing_from(after, before))
-
-    @planned
-    def _lowering(self, level: int, result_level: int, divisor: int) -> Division:
-        """One division, by just enough primes that an integer multiplier meets the scale."""
-        before, after = self.params.levels[level], self.params.levels[result_level]
-        scales, spare = self.params._scales, missing_from(after, before)
-        multiplier = Fraction(scales[result_level]) / Fraction(scales[level])
-        multiplier /= divisor * math.prod(missing_from(before, after))
-        count = 0
-        while multiplier < 2**53 and count < min(len(spare), MAX_CONVERTED):
-            multiplier *= spare[count]
-            count += 1
-        return Division(self.ring, before, after, spare[:count], multiplier=round(multiplier))
+            return self.device_ring.lowering(level, result_level, divisor)(x)
 
 
 _live = weakref.WeakSet[Evaluator]()
@@ -250,15 +160,15 @@ def live_evaluators(params: Parameters, identity: str | None) -> list[Evaluator]
     """Those of a key set in this process, with the most keys first."""
     with _live_lock:
         found = [evaluator for evaluator in _live if evaluator.has_key_set(params, identity)]
-    return sorted(found, key=lambda e: -len(e.key_set.named) if e.key_set else 0)
+    return sorted(found, key=lambda e: -len(e.key_set.named))
 
 
 def _rebuild(
     params: Parameters, options: Options, identity: str | None, keys: PackedKeys
 ) -> Evaluator:
     twins = (e for e in live_evaluators(params, identity) if e.options == options)
-    evaluator = next(twins, None) or Evaluator(params, options)
-    evaluator.unpack_keys(keys)
+    evaluator = next(twins, None) or Evaluator.open(params, options)
+    evaluator.key_set.unpack(keys, evaluator.progress)
     if identity:
         evaluator.join(identity)
     return evaluator

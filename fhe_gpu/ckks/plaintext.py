@@ -1,74 +1,96 @@
 """Encoded values, ready for any level."""
 
-from typing import Any
+import threading
+from typing import Any, cast
 
 from ..backend import Array
 from ..backend.graph import unrecorded
 from ..backend.libraries import is_instance
 from ..checks import integer
 from ..errors import KeyMismatchError
+from ..params import Parameters
+from ..params.access import scales
 from ..params.parameters import LARGEST_VALUE
-from .evaluator import Evaluator
+from .device_ring import DeviceRing
 from .layout import Layout, Shaped
-from .pickling import reduced
 from .values import Peak, as_array
+
+_moving = threading.Lock()
 
 
 class Plaintext(Shaped):
     """Values in the clear, encoded once for use with many ciphertexts. Made by ``ctx.encode``.
 
-    It keeps its residues for each level that it has been used at.
+    It keeps its residues for each level that it has been used at. It holds no keys, and serves
+    every context with the same parameters, device and engines.
     """
 
-    __slots__ = ("_coefficients", "_evaluator", "_peak", "_words")
+    __slots__ = ("_coefficients", "_device_ring", "_params", "_peak", "_words")
+    _device_ring: DeviceRing | None  # None from unpickling until its first use
 
-    def __init__(self, evaluator: Evaluator, values: object, slots: int | None = None) -> None:
-        backend, params = evaluator.backend, evaluator.params
+    def __init__(self, device_ring: DeviceRing, values: object, slots: int | None = None) -> None:
+        backend, params = device_ring.backend, device_ring.params
         with backend.following_torch(is_instance(values, "torch", "Tensor")):
             array, self._peak = as_array(backend, values)
             self._peak.require_at_most(LARGEST_VALUE, params.depth)
             batch = len(array) if array.ndim == 2 else None
             length = _length(array.shape[-1], slots, params.slots)
             self._layout = Layout(batch, length, array.dtype.kind == "c")
-            self._coefficients = evaluator.encoder.encode(array, self._layout)
-        self._evaluator = evaluator
+            self._coefficients = device_ring.encoder.encode(array, self._layout)
+        self._device_ring, self._params = device_ring, params
         self._words: dict[int, Array] = {}
 
     def _message(self, level: int) -> Array:
         """The residues of values that a ciphertext at ``level`` is to hold."""
-        self._peak.require_at_most(self._evaluator.params.max_value(level), level)
+        self._peak.require_at_most(self._params.max_value(level), level)
         return self._at(level)
 
     def _at(self, level: int) -> Array:
         if level not in self._words:
-            evaluator, params = self._evaluator, self._evaluator.params
-            with evaluator.backend, unrecorded():
-                scaled = evaluator.encoder.spread(self._coefficients, params._scales[level])
-                self._words[level] = evaluator.ring.from_reals(params.levels[level], scaled)
+            home, params = cast(DeviceRing, self._device_ring), self._params
+            with home.backend, unrecorded():
+                scaled = home.encoder.spread(self._coefficients, scales(params)[level])
+                self._words[level] = home.ring.from_reals(params.levels[level], scaled)
         return self._words[level]
 
+    def _move_to(self, device_ring: DeviceRing) -> None:
+        """Only one that has no ring yet can."""
+        with device_ring.backend, _moving:
+            if self._device_ring is None and self._params == device_ring.params:
+                self._coefficients = device_ring.backend.keep(self._coefficients)
+                self._device_ring = device_ring
+        if self._device_ring is not device_ring:
+            raise KeyMismatchError(
+                "the plaintext belongs to another context, whose parameters, device or engines "
+                "differ. Encode it with this one."
+            )
+
     def __reduce__(self) -> tuple[Any, ...]:
-        with self._evaluator.backend:
-            coefficients = self._evaluator.backend.export(self._coefficients, "numpy")
-        return reduced(self, _from_host, self._evaluator, coefficients, self._layout, self._peak)
+        with _moving:
+            home, coefficients = self._device_ring, self._coefficients
+        if home:
+            with home.backend:
+                coefficients = home.backend.export(coefficients, "numpy")
+        return _from_host, (self._params, coefficients, self._layout, self._peak)
 
     def __repr__(self) -> str:
         return f"Plaintext(shape={self.shape}, dtype={self.dtype})"
 
 
-def _from_host(evaluator: Evaluator, coefficients: Array, layout: Layout, peak: Peak) -> Plaintext:
+def _from_host(owner: Any, coefficients: Array, layout: Layout, peak: Peak) -> Plaintext:
+    """``owner`` is the parameters, or in a pickle of release 0.1 an evaluator."""
     self = object.__new__(Plaintext)
-    self._evaluator, self._layout, self._peak, self._words = evaluator, layout, peak, {}
-    with evaluator.backend:
-        self._coefficients = evaluator.backend.keep(coefficients)
+    self._params = owner if isinstance(owner, Parameters) else owner.params
+    self._device_ring, self._coefficients, self._words = None, coefficients, {}
+    self._layout, self._peak = layout, peak
     return self
 
 
-def as_plaintext(evaluator: Evaluator, values: object, slots: int | None = None) -> Plaintext:
+def as_plaintext(device_ring: DeviceRing, values: object, slots: int | None = None) -> Plaintext:
     if not isinstance(values, Plaintext):
-        return Plaintext(evaluator, values, slots)
-    if values._evaluator is not evaluator:
-        raise KeyMismatchError("the plaintext belongs to another context. Encode it with this one.")
+        return Plaintext(device_ring, values, slots)
+    if values._device_ring is not device_ring:
+        values._move_to(device_ring)
     if slots is not None and slots != values._layout.length:
         raise ValueError("a plaintext keeps its length. Pass slots= to ctx.encode instead.")
     return values

@@ -13,11 +13,12 @@ from ..errors import FHEError
 from ..files import File, Tensor
 from ..files.paths import SECRET_KIND
 from ..params import Parameters, Primes
+from ..params.access import checked_level, scales
+from ..rlwe import Secret
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
 from .container import Container
 from .evaluator import Evaluator
-from .keygen import mask
 from .pickling import reduced
 from .plaintext import as_plaintext
 from .stored import saving
@@ -33,7 +34,7 @@ class SecretKey:
 
     def __init__(self, evaluator: Evaluator, coefficients: Array) -> None:
         self._evaluator = evaluator
-        self._coefficients = coefficients
+        self._secret = Secret(evaluator.ring, coefficients)
 
     @property
     def params(self) -> Parameters:
@@ -44,14 +45,12 @@ class SecretKey:
     ) -> Ciphertext:
         """Like ``ctx.encrypt``, but faster, with less noise, and half the size when saved."""
         evaluator = self._evaluator
-        params, ring = evaluator.params, evaluator.ring
-        level = params.depth if level is None else params._level(level)
-        plaintext = as_plaintext(evaluator, values, slots)
+        params = evaluator.params
+        level = params.depth if level is None else checked_level(params, level)
+        plaintext = as_plaintext(evaluator.device_ring, values, slots)
         message, primes = plaintext._message(level), params.levels[level]
         with evaluator.backend:
-            payload = ring.noise(primes, message.shape[1], 1)
-            ring.add(primes, payload, message, out=payload)
-            words, seed = mask(ring, primes, self._polynomial(primes), payload)
+            words, seed = self._secret.encrypt(primes, message)
         return Ciphertext(evaluator, words, level, plaintext._layout, seed)
 
     def decrypt(
@@ -87,16 +86,13 @@ class SecretKey:
         backend, ring, params = evaluator.backend, evaluator.ring, evaluator.params
         primes = self._primes_to_read(level)
         with backend.following_torch(like == "torch"):
-            words = x._words[: len(primes)]
-            message = ring.multiply(
-                primes, words[:, :, 1:], self._polynomial(primes), words[:, :, :1]
-            )
+            message = self._secret.phase(primes, x._words)
             if flood_bits:
                 rounding = math.sqrt((1 + 2 * ring.n / 3) / 12)
-                flood = ring.wide_noise(primes, words.shape[1], rounding * 2.0**flood_bits)
+                flood = ring.wide_noise(primes, message.shape[1], rounding * 2.0**flood_bits)
                 ring.add(primes, message, flood, out=message)
             coefficients = ring.to_reals(primes, message)
-            values = evaluator.encoder.decode(coefficients, x._layout, params._scales[level])
+            values = evaluator.encoder.decode(coefficients, x._layout, scales(params)[level])
             # The allowance is for the noise on a value at the very limit.
             if float(abs(values).max()) > 1.01 * params.max_value(level):
                 raise FHEError(
@@ -134,7 +130,7 @@ class SecretKey:
 
     def _on_host(self) -> Array:
         with self._evaluator.backend:
-            return self._evaluator.backend.export(self._coefficients, "numpy")
+            return self._evaluator.backend.export(self._secret.coefficients, "numpy")
 
     @classmethod
     def _from_host(cls, evaluator: Evaluator, coefficients: Array) -> "SecretKey":
@@ -147,15 +143,11 @@ class SecretKey:
     @planned
     def _primes_to_read(self, level: int) -> Primes:
         params = self._evaluator.params
-        primes, needed = params.levels[level], params.max_value(level) * params._scales[level]
+        primes, needed = params.levels[level], params.max_value(level) * scales(params)[level]
         count = 1
         while count < len(primes) and math.prod(primes[:count]) < needed * _GUARD:
             count += 1
         return primes[:count]
-
-    @planned
-    def _polynomial(self, primes: Primes) -> Array:
-        return self._evaluator.ring.from_reals(primes, self._coefficients)
 
     def __repr__(self) -> str:
         return f"SecretKey(for {self._evaluator.params!r})"

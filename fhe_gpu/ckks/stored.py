@@ -11,8 +11,8 @@ from ..files import File, Reader, Tensor, Writer, writing
 from ..files.container import damaged
 from ..files.paths import SECRET_KIND
 from ..params import Parameters, Primes, stored
+from ..rlwe import KeyShape
 from ..rns import Ring
-from .keys import KeyShape
 
 MOST_ITEMS = 1 << 16  # in a batch
 MOST_KEYS = 1 << 14

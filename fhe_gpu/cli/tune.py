@@ -13,6 +13,7 @@ from ..backend.gpus import Gpu, find_gpu
 from ..backend.timing import microseconds
 from ..backend.tuning import BCONV_ENGINES, NTT_ENGINES, Tuning, fragment_fill, store_tuning
 from ..params import Parameters, Primes
+from ..params.access import key_primes
 from ..rns import Hybrid, Ring, SwitchKey
 
 _DEPTHS = {12: 1, 13: 2, 14: 6, 15: 14, 16: 28, 17: 28}
@@ -53,10 +54,10 @@ def fastest(time_of: Callable[[Tuning], float]) -> Tuning:
 
 def _key_switch_time(card: Gpu, params: Parameters, tuning: Tuning) -> float:
     """The geometric mean over a high and a low level, alone and in a batch."""
-    ring = Ring(CudaBackend(params.log_n, params._key_primes, card, tuning))
+    ring = Ring(CudaBackend(params.log_n, key_primes(params), card, tuning))
     switcher, times = Hybrid(ring, params), []
     with ring.backend:
-        key = SwitchKey(_random(ring, params._key_primes, params.dnum, 2), params.depth)
+        key = SwitchKey(_random(ring, key_primes(params), params.dnum, 2), params.depth)
         for level in (params.depth, (params.depth + 2) // 3):
             for items in (1, (1 << 19) // ring.n):
                 inputs = [_random(ring, params.levels[level], items, 2) for _ in range(4)]
@@ -67,7 +68,7 @@ def _key_switch_time(card: Gpu, params: Parameters, tuning: Tuning) -> float:
 
 def _least_winning_fill(card: Gpu, params: Parameters) -> int:
     """How full the fragments of a key product must be for FP64 tensor cores to be faster."""
-    primes, items, digits, least = params._key_primes[:4], 16, 8, 101
+    primes, items, digits, least = key_primes(params)[:4], 16, 8, 101
     ring = Ring(CudaBackend(params.log_n, primes, card, Tuning()))
     with ring.backend:
         raised, key = _random(ring, primes, items, digits), _random(ring, primes, digits, 8)

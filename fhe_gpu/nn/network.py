@@ -14,7 +14,7 @@ from ..arrays.interval import Interval
 from ..arrays.packed import Packed
 from ..backend import Array
 from ..circuits import Bootstrapper
-from ..circuits.bootstrap.stages import bootstrap_steps
+from ..circuits.bootstrap.tables import bootstrap_steps
 from ..circuits.operands import needing_keys_of
 from ..ckks import Ciphertext, Context, SecretKey, jit
 from ..ckks.ciphertext import joined

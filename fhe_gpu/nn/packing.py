@@ -64,7 +64,9 @@ class Packing:
             product.factors(level)
         bias = np.pad(step.numbers, (0, -step.size % (slots // self.pack))).repeat(self.pack)
         return partial(
-            _linear, products, [Plaintext(evaluator, row) for row in bias.reshape(-1, slots)]
+            _linear,
+            products,
+            [Plaintext(evaluator.device_ring, row) for row in bias.reshape(-1, slots)],
         )
 
     def _slots(self, step: Step) -> int:

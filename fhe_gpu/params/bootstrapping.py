@@ -10,9 +10,9 @@ from .primes import Primes, log2_product, prime_list, with_mean_size
 
 # From the top of the chain down. SlotToCoeff's levels are ordinary ones, so that either order of
 # the stages can use them.
-TO_SLOTS_LEVELS = 4
+COEFF_TO_SLOT_LEVELS = 4
 EVAL_MOD_LEVELS = 8
-TO_COEFFICIENTS_LEVELS = 3
+SLOT_TO_COEFF_LEVELS = 3
 
 SPARSE_WEIGHT = 32  # of the ephemeral secret
 SPARSE_SPECIAL = 2  # special primes in the keys that switch to and from it
@@ -30,10 +30,10 @@ def with_upper_levels(log_n: int, levels: Levels, special: Primes) -> Levels:
 
     # Keys hold the primes that only lower levels use, so those are free of charge.
     primes = tuple(q for q in spanned(levels) if q not in levels[-1])
-    bits = max(_to_slots_bits(log_n, log2_product(levels[0])) - log2_product(primes), 25)
+    bits = max(_coeff_to_slot_bits(log_n, log2_product(levels[0])) - log2_product(primes), 25)
     count = math.ceil(bits / 29.8)
     primes += with_mean_size(log_n, bits / count, count, taken + pairs)
-    ends = [-(-len(primes) * i // TO_SLOTS_LEVELS) for i in range(TO_SLOTS_LEVELS + 1)]
+    ends = [-(-len(primes) * i // COEFF_TO_SLOT_LEVELS) for i in range(COEFF_TO_SLOT_LEVELS + 1)]
     steps += [primes[start:end] for start, end in itertools.pairwise(ends)]
     return (*levels[:-1], *itertools.accumulate([levels[-1], *steps]))
 
@@ -44,11 +44,11 @@ def checked_upper_levels(
     """Stored ones, which are either absent or much like those of ``with_upper_levels``."""
     if not upper:
         return ()
-    if len(upper) == EVAL_MOD_LEVELS + TO_SLOTS_LEVELS:
+    if len(upper) == EVAL_MOD_LEVELS + COEFF_TO_SLOT_LEVELS:
         path = (levels[-1], *(prime_list("a level", primes, log_n) for primes in upper))
         bits, base_bits = [log2_product(primes) for primes in path], log2_product(levels[0])
         if (
-            len(levels) > TO_COEFFICIENTS_LEVELS + 1
+            len(levels) > SLOT_TO_COEFF_LEVELS + 1
             and len(special) >= SPARSE_SPECIAL
             and base_bits <= _MOST_BASE_BITS
             and set(special).isdisjoint(path[-1])
@@ -59,17 +59,17 @@ def checked_upper_levels(
                 abs(b - a - _EVAL_MOD_BITS) < 1
                 for a, b in itertools.pairwise(bits[: EVAL_MOD_LEVELS + 1])
             )
-            and bits[-1] - bits[EVAL_MOD_LEVELS] > _to_slots_bits(log_n, base_bits) - 4
+            and bits[-1] - bits[EVAL_MOD_LEVELS] > _coeff_to_slot_bits(log_n, base_bits) - 4
         ):
             return path[1:]
     raise ParameterError("the levels cannot bootstrap")
 
 
-def _to_slots_bits(log_n: int, base_bits: float) -> float:
+def _coeff_to_slot_bits(log_n: int, base_bits: float) -> float:
     """CoeffToSlot divides down to EvalMod's scale, and by the scales of its own plaintexts.
 
     Rounding a plaintext costs about sqrt(N), less where it is periodic; 35 bits more keep that
     below EvalMod's own error.
     """
     gain = log_n + base_bits + math.log2(WRAPS) - _EVAL_MOD_BITS
-    return gain + TO_SLOTS_LEVELS * (35.25 + log_n / 2)
+    return gain + COEFF_TO_SLOT_LEVELS * (35.25 + log_n / 2)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ..checks import flag, integer
 from ..errors import ParameterError
 from . import chain
-from .bootstrapping import TO_COEFFICIENTS_LEVELS
+from .bootstrapping import SLOT_TO_COEFF_LEVELS
 from .digits import MARGIN, MAX_CONVERTED, Digits, special_for, split
 from .primes import MAX_PRIMES, Primes, log2_product, prime_list
 from .search import Shape, find_shape
@@ -125,7 +125,7 @@ class Parameters:
 
     @property
     def depth(self) -> int:
-        return self._top - TO_COEFFICIENTS_LEVELS * self.bootstrap
+        return self._top - SLOT_TO_COEFF_LEVELS * self.bootstrap
 
     @property
     def bootstrap(self) -> bool:
@@ -167,15 +167,15 @@ class Parameters:
 
     def limbs(self, level: int) -> int:
         """The primes of a ciphertext at ``level``."""
-        return len(self.levels[self._level(level)])
+        return len(self.levels[self._checked_level(level)])
 
     def max_value(self, level: int) -> float:
         """The largest magnitude that a slot can hold at ``level``."""
-        level = self._level(level)
+        level = self._checked_level(level)
         modulus = min(math.prod(self.levels[level]), 1 << 256)
         return min(modulus / (4 * self._scales[level]), LARGEST_VALUE)
 
-    def _level(self, level: int) -> int:
+    def _checked_level(self, level: int) -> int:
         level = integer("level", level)
         if not 0 <= level <= self._top:
             raise ValueError(f"level must be from 0 to {self._top}, not {level}")

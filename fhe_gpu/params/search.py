@@ -64,8 +64,8 @@ def _cost(shape: Shape) -> float:
     levels, top = shape.levels, len(shape.scales)
     if len(levels) > top:  # a bootstrap's matrices switch keys about ten times a level
         levels += 9 * (
-            levels[top - bootstrapping.TO_COEFFICIENTS_LEVELS : top]
-            + levels[-bootstrapping.TO_SLOTS_LEVELS :]
+            levels[top - bootstrapping.SLOT_TO_COEFF_LEVELS : top]
+            + levels[-bootstrapping.COEFF_TO_SLOT_LEVELS :]
         )
     return sum(
         count * switching_seconds(shape.log_n, primes, shape.special, shape.digits)
@@ -83,7 +83,7 @@ def _shapes(
     dnum: int | None,
 ) -> Iterator[Shape]:
     """A shape for each count of special primes that fits, until more would be of no use."""
-    top = depth + bootstrapping.TO_COEFFICIENTS_LEVELS * bootstrap
+    top = depth + bootstrapping.SLOT_TO_COEFF_LEVELS * bootstrap
     for count in range(
         bootstrapping.SPARSE_SPECIAL if bootstrap else 1, MAX_CONVERTED - _MOST_DROPPED + 1
     ):

@@ -1,6 +1,10 @@
-"""Base conversion, and the rounded divisions that are built on it.
+"""Base conversion, and ModDown and the rescale, which are built on it.
 
-Conversion from the primes of M computes sum(y_i * M / q_i) - v * M, the centred value itself.
+Conversion from the primes q_i of M computes sum(y_i * M / q_i) - v * M, the centred value itself,
+for y_i = x * (M / q_i)^-1 mod q_i and v = round(sum(y_i / q_i)).
+
+Rescales may add primes as well as drop them, and merge with ModDown, as in Choi, Kim and Ahn,
+"Cheddar: A Swift Fully Homomorphic Encryption Library Designed for GPU Architectures".
 
 An *extended* polynomial x has limbs for a level's primes and then for the special primes, whose
 product is P. The first hold x / P and the others x, so a ciphertext adds to the first as it is.
@@ -33,8 +37,11 @@ def conversion(
     return ConversionSpec(scaled, list(targets.values()), matrix)
 
 
-class Division:
+class ModDown:
     """Takes x to round(x * multiplier * added / (P * dropped)), modulo the primes ``after``.
+
+    With nothing dropped this is ModDown, round(x / P). With no special primes it is a rescale.
+    With both, it is the two with a single rounding.
 
     Args:
         before: the level's primes. Those in neither ``after`` nor ``dropped`` are ignored.
@@ -75,9 +82,10 @@ class Division:
         out = self._ring.backend.words(self._limbs, x.shape[1], parts)
         return self._ring.in_chunks(self.into, parts * self.scratch_limbs, out, x)
 
-    def into(self, out: Array, x: Array, move: int = 1) -> None:
+    def into(self, out: Array, x: Array, galois_inverse: int = 1) -> None:
+        """The result also goes through X -> X^g, if the inverse of g is given."""
         scratch = self._ring.backend.words(self.scratch_limbs, *out.shape[1:3])
-        self._ring.kernels.divide(self.plan, out, x, move, scratch)
+        self._ring.kernels.divide(self.plan, out, x, galois_inverse, scratch)
 
 
 def missing_from(after: Primes, before: Primes) -> Primes:

@@ -1,4 +1,4 @@
-"""Rotations that share their digits, and sums that stay extended until one division at the end."""
+"""Rotations that share one ModUp, and sums that stay modulo QP until one ModDown at the end."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 
 from ..backend import Array
 from ..backend.protocol import MOST_ROTATIONS, position
+from ..params import Parameters
 from .keyswitch import Hybrid, SwitchKey
 
 
-class Factors(NamedTuple):
+class ExtendedPlaintexts(NamedTuple):
     """Plaintexts over a level's extended primes. Each word stands for a run of equal values."""
 
     words: Array  # (limbs, plaintexts, 1, N >> log_run)
@@ -24,35 +25,45 @@ class Rotation(NamedTuple):
     key: SwitchKey | None
 
 
-class Hoisting(Hybrid):
-    def empty_factors(self, level: int, count: int, period: int) -> Factors:
-        """Room for plaintexts whose slots repeat after ``period``."""
-        run = self.params.slots // period
-        log_run = run.bit_length() - 1 if run >= 4 else 0
-        shape = len(self.extended(level)), count, 1, self.ring.n >> log_run
-        return Factors(self.ring.backend.allocate(shape, np.uint32), log_run)
+def log_run_of(params: Parameters, period: int) -> int:
+    """Slots that repeat after ``period`` transform to runs of 2^log_run equal words."""
+    run = params.slots // period
+    return run.bit_length() - 1 if run >= 4 else 0
 
-    def set_factors(self, level: int, factors: Factors, first: int, coefficients: Array) -> None:
+
+class Hoisting(Hybrid):
+    def empty_plaintexts(self, level: int, count: int, period: int) -> ExtendedPlaintexts:
+        """Room for plaintexts whose slots repeat after ``period``."""
+        log_run = log_run_of(self.params, period)
+        shape = len(self.extended(level)), count, 1, self.ring.n >> log_run
+        return ExtendedPlaintexts(self.ring.backend.allocate(shape, np.uint32), log_run)
+
+    def set_plaintexts(
+        self, level: int, plaintexts: ExtendedPlaintexts, first: int, coefficients: Array
+    ) -> None:
         ring = self.ring
         words = ring.from_reals(self.extended(level), coefficients)
-        if factors.log_run:
-            places = position(np.arange(0, ring.n, 1 << factors.log_run))
+        if plaintexts.log_run:
+            places = position(np.arange(0, ring.n, 1 << plaintexts.log_run))
             words = words.take(ring.backend.xp.asarray(places), axis=3)
-        factors.words[:, first : first + len(coefficients)] = words
+        plaintexts.words[:, first : first + len(coefficients)] = words
 
     def digits_of(self, level: int, x: Array) -> tuple[Array, Array]:
-        """What every rotation of ``x`` shares."""
-        return self._raise(level, x[:, :, -1:]), x[:, :, -1:]
+        """The ModUp of part 1, and that part itself: what every rotation of ``x`` shares."""
+        return self._mod_up(level, x[:, :, -1:]), x[:, :, -1:]
 
     def sums(
         self,
         level: int,
         digits: tuple[Array, Array],
         rotations: Sequence[Rotation],
-        factors: Factors,
+        plaintexts: ExtendedPlaintexts,
         picks: Sequence[Sequence[int]],
     ) -> list[Array]:
-        """Extended sums s of rotation r times factor ``picks[s][r]``, where that is not -1."""
+        """For each s, sum over r of rotations[r] * plaintexts[picks[s][r]], modulo QP.
+
+        A pick of -1 leaves its term out.
+        """
         items, count = rotations[0].x.shape[1], len(picks)
         out = self.ring.backend.words(len(self.extended(level)), items, 2 * count)
         used = [
@@ -62,25 +73,27 @@ class Hoisting(Hybrid):
         ]
         for first in range(0, len(used), MOST_ROTATIONS):
             specs = used[first : first + MOST_ROTATIONS]
-            self._run(level, out, out if first else None, digits, specs, factors)
+            self._run(level, out, out if first else None, digits, specs, plaintexts)
         return [out[:, :, 2 * s : 2 * s + 2] for s in range(count)]
 
     def rotate_extended(self, level: int, x: Array, key: SwitchKey, plus: Array) -> Array:
-        """An extended rotation of the extended ``x``, plus ``plus``. Only part 1 is divided."""
+        """rot(x) + plus, all modulo QP. Only part 1 needs a ModDown, before its ModUp."""
         backend, first = self.ring.backend, x[:, :, :1]
-        out, own = backend.words(*x.shape[:3]), self.division(level, level)(x[:, :, 1:])
+        out, own = backend.words(*x.shape[:3]), self.mod_down(level, level)(x[:, :, 1:])
         if backend.fuses:
             plans, in_key = (
-                (self._mod_up(level), self._product_basis(level)),
+                (self._mod_up_plan(level), self._product_basis(level)),
                 self._digits(level).in_key,
             )
             scratch = backend.words(self._product_limbs(level), x.shape[1], 1)
             backend.kernels.rotate_extended(
-                *plans, out, first, own, plus, key.words, in_key, key.move, scratch
+                *plans, out, first, own, plus, key.words, in_key, key.galois_inverse, scratch
             )
         else:
             spec = self._spec(Rotation(first, key), [0])
-            self._run(level, out, plus, self.digits_of(level, own), [spec], Factors(None, 0))
+            self._run(
+                level, out, plus, self.digits_of(level, own), [spec], ExtendedPlaintexts(None, 0)
+            )
         return out
 
     def scratch_limbs(self, level: int, sums: int) -> int:
@@ -93,7 +106,7 @@ class Hoisting(Hybrid):
         x, key = rotation
         if key is None:
             return x, None, 1, list(picks)
-        return x, key.words, pow(key.move, -1, 2 * self.ring.n), list(picks)
+        return x, key.words, pow(key.galois_inverse, -1, 2 * self.ring.n), list(picks)
 
     def _run(
         self,
@@ -102,7 +115,7 @@ class Hoisting(Hybrid):
         plus: Array,
         digits: tuple[Array, Array],
         specs: list[tuple[Array, Array, int, list[int]]],
-        factors: Factors,
+        plaintexts: ExtendedPlaintexts,
     ) -> None:
         basis, in_key = self._product_basis(level), self._digits(level).in_key
-        self.ring.kernels.rotated_sums(basis, out, plus, *digits, in_key, specs, *factors)
+        self.ring.kernels.rotated_sums(basis, out, plus, *digits, in_key, specs, *plaintexts)

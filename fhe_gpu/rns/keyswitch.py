@@ -1,4 +1,7 @@
-"""Key switching: raise the digits, multiply by the key, divide by P.
+"""Key switching: ModUp of the digits, the inner product with the key, and ModDown.
+
+The hybrid method is that of Han and Ki, "Better Bootstrapping for Approximate Homomorphic
+Encryption" (2020).
 
 A key from secret s' to secret s holds, for each digit, an extended pair (b, a) with
 b + a * s = error + P * s' on the digit's primes and b + a * s = error on all others.
@@ -16,7 +19,8 @@ from typing import NamedTuple
 from ..backend import Array, Limb
 from ..backend.protocol import Conversion
 from ..params import Parameters, Primes
-from .conversion import Division, conversion, missing_from
+from ..params.access import key_digits, special_at
+from .conversion import ModDown, conversion, missing_from
 from .ring import Ring, planned
 
 
@@ -24,7 +28,7 @@ from .ring import Ring, planned
 class SwitchKey:
     words: Array  # (key primes, digits, 2, N), as far as its levels reach
     level: int  # the highest that it serves
-    move: int = 1  # results go through X -> X^(1 / move)
+    galois_inverse: int = 1  # g^-1 mod 2N, where results go through X -> X^g
     seed: bytes = b""  # of the uniform halves
     blocks: Array = None  # the form that KLSS derives on first use
 
@@ -48,56 +52,56 @@ class KeySwitcher(ABC):
     ) -> Array:
         """Switches the last part of ``a``, or of the tensor product with ``b`` if that is given.
 
-        If ``result_level`` is one lower, the division by P also rescales. The result is
+        If ``result_level`` is one lower, the ModDown also rescales. The result is
         multiplied by ``multiplier`` before it is rounded.
         """
 
         def work(out: Array, a: Array, b: Array) -> None:
             x = a if b is None else self.ring.tensor(self.params.levels[level], (a, b))
-            self._finish(level, division, out, x, self._raise(level, x[:, :, -1:]), key)
+            self._finish(level, mod_down, out, x, self._mod_up(level, x[:, :, -1:]), key)
 
-        division = self.division(level, result_level, multiplier)
-        scratch_limbs = self._scratch_limbs(level, division)
+        mod_down = self.mod_down(level, result_level, multiplier)
+        scratch_limbs = self._scratch_limbs(level, mod_down)
         return self.ring.in_chunks(work, scratch_limbs, self._result(result_level, a, b), a, b)
 
     def switch_hoisted(self, level: int, x: Array, keys: Sequence[SwitchKey]) -> list[Array]:
-        """``switch`` with each key, raising the digits only once."""
+        """``switch`` with each key, with a single ModUp."""
 
         def work(first: Array, x: Array, *others: Array) -> None:
-            raised = self._raise(level, x[:, :, -1:])
+            raised = self._mod_up(level, x[:, :, -1:])
             for out, key in zip((first, *others), keys, strict=True):
-                self._finish(level, division, out, x, raised, key)
+                self._finish(level, mod_down, out, x, raised, key)
 
-        division = self.division(level, level)
+        mod_down = self.mod_down(level, level)
         results = [self._result(level, x, None) for _ in keys]
-        self.ring.in_chunks(work, self._scratch_limbs(level, division), results[0], x, *results[1:])
+        self.ring.in_chunks(work, self._scratch_limbs(level, mod_down), results[0], x, *results[1:])
         return results
 
     @planned
-    def division(self, level: int, result_level: int, multiplier: int = 1) -> Division:
+    def mod_down(self, level: int, result_level: int, multiplier: int = 1) -> ModDown:
         """From an extended polynomial."""
         before, after = self.params.levels[level], self.params.levels[result_level]
-        special, owners = self.params._special_at(level), self._digits(level).owners
+        special, owners = special_at(self.params, level), self._digits(level).owners
         dropped = missing_from(after, before)
-        return Division(
+        return ModDown(
             self.ring, before, after, dropped, special=special, multiplier=multiplier, owners=owners
         )
 
     @planned
     def extended(self, level: int) -> Primes:
-        return self.params.levels[level] + self.params._special_at(level)
+        return self.params.levels[level] + special_at(self.params, level)
 
     @planned
     def _digits(self, level: int) -> LevelDigits:
         place = {q: i for i, q in enumerate(self.params.levels[level])}
-        unused = math.prod(self.params.special) // math.prod(self.params._special_at(level))
+        unused = math.prod(self.params.special) // math.prod(special_at(self.params, level))
         present = {
             d: {
                 q: Limb(self.ring.index[q], place[q], factor=pow(unused, -1, q))
                 for q in digit
                 if q in place
             }
-            for d, digit in enumerate(self.params._digits)
+            for d, digit in enumerate(key_digits(self.params))
             if not place.keys().isdisjoint(digit)
         }
         owners = {q: d for d, digit in enumerate(present.values()) for q in digit}
@@ -108,13 +112,13 @@ class KeySwitcher(ABC):
         return self.ring.backend.words(len(self.params.levels[level]), items, 2)
 
     def _finish(
-        self, level: int, division: Division, out: Array, x: Array, raised: Array, key: SwitchKey
+        self, level: int, mod_down: ModDown, out: Array, x: Array, raised: Array, key: SwitchKey
     ) -> None:
         primes = self.params.levels[level]
         product = self._key_product(level, raised, x[:, :, -1:], key)
         low = product[: len(primes)]
         self.ring.add(primes, low, x[:, :, :-1], out=low)
-        division.into(out, product, key.move)
+        mod_down.into(out, product, key.galois_inverse)
 
     def _inner_product(
         self, basis: object, raised: Array, own: Array, key: Array, digits: bytes, parts: bytes
@@ -125,19 +129,19 @@ class KeySwitcher(ABC):
         backend.kernels.inner_product(basis, out, raised, own, key, digits, parts, on_tensor_cores)
         return out
 
-    def _scratch_limbs(self, level: int, division: Division) -> int:
-        """For each item: the tensor product, the extended sum and its division."""
+    def _scratch_limbs(self, level: int, mod_down: ModDown) -> int:
+        """For each item: the tensor product, the extended sum and its ModDown."""
         return (
-            5 * len(self.extended(level)) + 2 * division.scratch_limbs + self._product_limbs(level)
+            5 * len(self.extended(level)) + 2 * mod_down.scratch_limbs + self._product_limbs(level)
         )
 
     @abstractmethod
     def _product_limbs(self, level: int) -> int:
-        """What ``_raise`` and ``_key_product`` allocate for each item, besides the sum."""
+        """What ``_mod_up`` and ``_key_product`` allocate for each item, besides the sum."""
 
     @abstractmethod
-    def _raise(self, level: int, x: Array) -> Array:
-        """The digits of one part, as the parts of the result."""
+    def _mod_up(self, level: int, x: Array) -> Array:
+        """Each digit [x]_D of one part, under all the primes, as a part of the result."""
 
     @abstractmethod
     def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
@@ -157,7 +161,9 @@ class Hybrid(KeySwitcher):
 
         def work(out: Array, a: Array, b: Array) -> None:
             scratch = backend.words(scratch_limbs, out.shape[1], 1)
-            backend.kernels.switch_key(up, down, out, a, b, key.words, digits, key.move, scratch)
+            backend.kernels.switch_key(
+                up, down, out, a, b, key.words, digits, key.galois_inverse, scratch
+            )
 
         return self.ring.in_chunks(work, scratch_limbs, self._result(result_level, a, b), a, b)
 
@@ -165,12 +171,12 @@ class Hybrid(KeySwitcher):
     def _fused(
         self, level: int, result_level: int, multiplier: int
     ) -> tuple[Conversion, Conversion, bytes, int]:
-        down = self.division(level, result_level, multiplier)
+        down = self.mod_down(level, result_level, multiplier)
         scratch_limbs = self._product_limbs(level) + 2 * down.scratch_limbs
-        return self._mod_up(level), down.plan, self._digits(level).in_key, scratch_limbs
+        return self._mod_up_plan(level), down.plan, self._digits(level).in_key, scratch_limbs
 
     @planned
-    def _mod_up(self, level: int) -> Conversion:
+    def _mod_up_plan(self, level: int) -> Conversion:
         index, extended = self.ring.index, self.extended(level)
         return self.ring.kernels.conversion(
             [
@@ -194,12 +200,12 @@ class Hybrid(KeySwitcher):
 
     def _product_limbs(self, level: int) -> int:
         raised = len(self.extended(level)) * len(self._digits(level).sources)
-        return raised + self._mod_up(level).scratch_limbs
+        return raised + self._mod_up_plan(level).scratch_limbs
 
-    def _raise(self, level: int, x: Array) -> Array:
+    def _mod_up(self, level: int, x: Array) -> Array:
         digits = len(self._digits(level).sources)
         out = self.ring.backend.words(len(self.extended(level)), x.shape[1], digits)
-        return self.ring.convert(self._mod_up(level), out, x, 1)
+        return self.ring.convert(self._mod_up_plan(level), out, x, 1)
 
     def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
         basis, digits = self._product_basis(level), self._digits(level).in_key

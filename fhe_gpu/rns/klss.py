@@ -1,5 +1,8 @@
 """KLSS key switching: the key product as exact integers, modulo auxiliary primes T.
 
+It follows Kim, Lee, Seo and Song, "Accelerating HE Operations from Key Decomposition Technique"
+(2023).
+
 The key's primes are cut into blocks. Digits and key blocks are centred integers, and T is large
 enough that their products' sum does not wrap. Reduced modulo a block's primes, that sum is the
 hybrid method's, word for word.
@@ -14,6 +17,7 @@ from ..backend.protocol import Conversion
 from ..cost import H100
 from ..errors import ParameterError
 from ..params import Parameters, Primes
+from ..params.access import key_digits, key_primes
 from ..params.digits import MAX_CONVERTED, digit_sizes, switching_seconds, typical_batch
 from ..params.primes import descending
 from .conversion import conversion
@@ -31,7 +35,7 @@ class KlssShape(NamedTuple):
     @classmethod
     def of(cls, params: Parameters, block_size: int | None) -> "KlssShape":
         """With blocks of that many primes, or of the size that costs least."""
-        primes = params._key_primes
+        primes = key_primes(params)
         if block_size is not None and not 1 <= block_size <= len(primes):
             raise ParameterError(
                 f"klss_block must be from 1 to the {len(primes)} primes of a key, not {block_size}"
@@ -55,16 +59,18 @@ class KlssShape(NamedTuple):
             shape = cls.of(params, None)
         except ParameterError:
             return None
-        hybrid = switching_seconds(params.log_n, params.levels[-1], params.special, params._digits)
+        hybrid = switching_seconds(
+            params.log_n, params.levels[-1], params.special, key_digits(params)
+        )
         return shape if shape._seconds(params) < _CLEAR_GAIN * hybrid else None
 
     @classmethod
     def _sized(cls, params: Parameters, size: int) -> "KlssShape":
-        primes = params._key_primes
+        primes = key_primes(params)
         blocks = [primes[i : i + size] for i in range(0, len(primes), size)]
         # A sum is at most N * sum(D / 2) * D' / 2, and must stay within T / 2. Each of the three
         # conversions may miss the centre by 2^-10 of its modulus; 1/64 covers them all.
-        bound = sum(map(math.prod, params._digits)) * max(map(math.prod, blocks)) * params.slots
+        bound = sum(map(math.prod, key_digits(params))) * max(map(math.prod, blocks)) * params.slots
         candidates = descending(params.log_n, taken=primes)
         auxiliary: Primes = ()
         while math.prod(auxiliary) <= bound + bound // 64:
@@ -74,7 +80,7 @@ class KlssShape(NamedTuple):
     def _seconds(self, params: Parameters) -> float:
         """The modelled time of a rotation at the top level."""
         batch, primes, width = typical_batch(params.log_n), params.levels[-1], len(self.auxiliary)
-        digits = digit_sizes(primes, params._digits)
+        digits = digit_sizes(primes, key_digits(params))
         return H100.seconds(
             batch.convert([(size, width) for size in digits])
             + batch.inner_product(width, len(digits), 2 * len(self.blocks))
@@ -114,7 +120,7 @@ class Klss(KeySwitcher):
         return self.ring.kernels.conversion(specs), len(specs)
 
     @planned
-    def _mod_up(self, level: int) -> Conversion:
+    def _mod_up_plan(self, level: int) -> Conversion:
         digits = self._digits(level).sources
         return self.ring.kernels.conversion(
             [conversion(digit, self._auxiliary_limbs(d)) for d, digit in enumerate(digits)]
@@ -136,12 +142,12 @@ class Klss(KeySwitcher):
     def _product_limbs(self, level: int) -> int:
         recovery, parts = self._recovery(level)
         held = len(self._auxiliary) * (len(self._digits(level).sources) + len(parts))
-        return held + self._mod_up(level).scratch_limbs + 2 * recovery.scratch_limbs
+        return held + self._mod_up_plan(level).scratch_limbs + 2 * recovery.scratch_limbs
 
-    def _raise(self, level: int, x: Array) -> Array:
+    def _mod_up(self, level: int, x: Array) -> Array:
         digits = len(self._digits(level).sources)
         out = self.ring.backend.words(len(self._auxiliary), x.shape[1], digits)
-        return self.ring.convert(self._mod_up(level), out, x, 1)
+        return self.ring.convert(self._mod_up_plan(level), out, x, 1)
 
     def _key_product(self, level: int, raised: Array, x: Array, key: SwitchKey) -> Array:
         words = self.ring.backend.words

@@ -22,8 +22,8 @@ from ..checks import flag
 from ..circuits import Bootstrapper, polyval
 from ..circuits.operands import needing_keys_of, own_ciphertext
 from ..ckks import Ciphertext, Context, SecretKey
+from ..ckks.access import evaluator_of
 from ..ckks.ciphertext import joined, require_ciphertext
-from ..ckks.context import evaluator_of
 from ..errors import ParameterError
 from ..ops import sum_of_products
 from .rijndael import BLOCK, POLYNOMIAL, ROUNDS, bit_planes, counters, round_keys, sbox

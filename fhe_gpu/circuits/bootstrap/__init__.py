@@ -7,17 +7,18 @@ from functools import partial
 from typing import Any
 
 from ...backend import Array
-from ...backend.base import fresh_seed
 from ...checks import flag, integer
 from ...ckks import Ciphertext, Context, jit
-from ...ckks.context import evaluator_of
+from ...ckks.access import evaluator_of, layout_of, owner_of, words_of
 from ...ckks.evaluator import Evaluator
 from ...ckks.pickling import reduced
 from ...errors import DepthError, ParameterError
+from ...params.access import key_primes
 from ...params.bootstrapping import WRAPS
-from ..operands import needing_keys_of, own_ciphertext
+from ..operands import needing_keys_of, ring_ciphertext
 from .eval_mod import chance_beyond
-from .stages import Stages, join, separate
+from .stages import bootstrap, join, require_keys, separate
+from .tables import BootstrapTables, Variant, bootstrap_steps, shared_tables
 
 _MOST_AT_ONCE = 8
 _SCRATCH_POLYNOMIALS = 40  # of the largest size, for one bootstrap
@@ -30,7 +31,9 @@ class Bootstrapper:
     """``boot(x)`` has the values of ``x``, to about 20 bits of the bound, at ``boot.level``.
 
     It is a circuit: pass it to ``ctx.keygen`` or ``ctx.add_keys``. Real ciphertexts take less time
-    than complex ones, and in a batch two of them share one bootstrap.
+    than complex ones, and in a batch two of them share one bootstrap. It takes the ciphertexts of
+    any context with the same parameters, device and engines. Bootstrappers of such contexts share
+    their tables, if their options are the same.
 
     Args:
         slots: the most slots that its inputs have, a power of two. By default, all.
@@ -71,18 +74,22 @@ class Bootstrapper:
                 f"Use Parameters(scale_bits={_TWO_PASS_SCALE_BITS}) or more."
             )
         flags = flag("slim", slim), flag("zero_mean", zero_mean), flag("minimal_keys", minimal_keys)
-        self._set_up(ctx._evaluator, passes, slots, fresh_seed(), flags)
+        self._set_up(evaluator_of(ctx), passes, slots, None, flags)
 
     def _set_up(
-        self, evaluator: Evaluator, passes: int, slots: int, seed: bytes, flags: tuple[bool, ...]
+        self,
+        evaluator: Evaluator,
+        passes: int,
+        slots: int,
+        seed: bytes | None,
+        flags: tuple[bool, ...],
     ) -> None:
         self._evaluator, self._passes, self._slots = evaluator, passes, slots
-        self._seed, self._flags = seed, flags
-        with evaluator.backend:
-            self._stages = Stages(evaluator, slots, seed, *flags)
-        self._refresh = jit(partial(_refresh, self._stages, self._passes))
+        variant = Variant(slots, *flags)
+        self._tables = shared_tables(evaluator.device_ring, variant, seed, evaluator.progress)
+        self._refresh = jit(partial(_refresh, self._tables, self._passes))
         scratch_bytes = (
-            _SCRATCH_POLYNOMIALS * len(evaluator.params._key_primes) * 4 * evaluator.ring.n
+            _SCRATCH_POLYNOMIALS * len(key_primes(evaluator.params)) * 4 * evaluator.ring.n
         )
         self._at_once = min(max(evaluator.backend.scratch_bytes // scratch_bytes, 1), _MOST_AT_ONCE)
 
@@ -93,7 +100,7 @@ class Bootstrapper:
     @property
     def level(self) -> int:
         """Of its results."""
-        return self._stages.end
+        return self._tables.end
 
     @property
     def failure_probability(self) -> float:
@@ -103,13 +110,14 @@ class Bootstrapper:
     @property
     def rotation_steps(self) -> dict[int, int]:
         """The keys that it needs: each step, with its level."""
-        return self._stages.rotation_steps()
+        slots, slim, _, few_keys = self._tables.variant
+        return bootstrap_steps(self._evaluator.params, slots, slim, few_keys)
 
     def min_level(self, bound: float = 1.0) -> int:
         """The lowest level of an input. A bound above 1 takes a level to divide by."""
         excess = math.log2(self._divisor(bound)) - _DIVISOR_BITS_OF_A_LEVEL
         return (
-            self._stages.start
+            self._tables.start
             + (bound > 1)
             + max(math.ceil(excess / self._evaluator.params.scale_bits), 0)
         )
@@ -124,8 +132,9 @@ class Bootstrapper:
             MissingKeyError: the context lacks this circuit's keys.
             ValueError: ``x`` has more slots than this bootstrapper.
         """
-        evaluator, stages, divisor = self._evaluator, self._stages, self._divisor(bound)
-        x = own_ciphertext(evaluator, x, "the bootstrapper")
+        tables, divisor = self._tables, self._divisor(bound)
+        x = ring_ciphertext(self._evaluator, x, "the bootstrapper")
+        evaluator = owner_of(x)
         if x.slots > self._slots:
             raise ValueError(
                 f"the ciphertext has {x.slots} slots, but the bootstrapper takes {self._slots}. "
@@ -137,17 +146,17 @@ class Bootstrapper:
                 f"{x.level}. Bootstrap earlier."
             )
         with needing_keys_of("bootstrapper"):
-            stages.require_keys()
-        words = evaluator.lower(x.level, stages.start, x._words, divisor)
-        primes, items = evaluator.params.levels[stages.end], words.shape[1]
+            require_keys(evaluator, tables)
+        words = evaluator.lower(x.level, tables.start, words_of(x), divisor)
+        primes, items = evaluator.params.levels[tables.end], words.shape[1]
         with evaluator.backend:
             out = evaluator.backend.words(len(primes), items, 2)
-        for chunk in self._chunks(items, x._layout.is_complex):
-            layout = x._layout._replace(batch=chunk.stop - chunk.start, length=self._slots)
-            fresh = self._refresh(Ciphertext(evaluator, words[:, chunk], stages.start, layout))
+        for chunk in self._chunks(items, layout_of(x).is_complex):
+            layout = layout_of(x)._replace(batch=chunk.stop - chunk.start, length=self._slots)
+            fresh = self._refresh(Ciphertext(evaluator, words[:, chunk], tables.start, layout))
             with evaluator.backend:
-                evaluator.ring.combine(primes, [(fresh._words, (divisor, 0))], out=out[:, chunk])
-        return Ciphertext(evaluator, out, stages.end, x._layout)
+                evaluator.ring.combine(primes, [(words_of(fresh), (divisor, 0))], out=out[:, chunk])
+        return Ciphertext(evaluator, out, tables.end, layout_of(x))
 
     def _chunks(self, items: int, is_complex: bool) -> Iterator[slice]:
         """Real vectors go in pairs, and an odd one last."""
@@ -167,9 +176,8 @@ class Bootstrapper:
         return math.ceil(bound / unit) * unit
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced(
-            self, _rebuild, self._evaluator, self._passes, self._slots, self._seed, self._flags
-        )
+        seed, (slots, *flags) = self._tables.seed, self._tables.variant
+        return reduced(self, _rebuild, self._evaluator, self._passes, slots, seed, tuple(flags))
 
     def __repr__(self) -> str:
         return (
@@ -185,21 +193,24 @@ def _rebuild(*arguments: Any) -> Bootstrapper:
     return boot
 
 
-def _refresh(stages: Stages, passes: int, x: Ciphertext) -> Ciphertext:
-    evaluator, words, is_real = x._evaluator, x._words, not x._layout.is_complex
+def _refresh(tables: BootstrapTables, passes: int, x: Ciphertext) -> Ciphertext:
+    """Real vectors go in pairs, as a + ib. A second pass bootstraps the error of the first."""
+    evaluator, words, is_real = owner_of(x), words_of(x), not layout_of(x).is_complex
     paired = is_real and words.shape[1] > 1
-    real = is_real and not paired and stages.has_real_form
+    real = is_real and not paired and tables.has_real_form
     divisor = 2 if is_real and not real else 1  # separating the parts doubles them
     with evaluator.backend:
-        words = join(evaluator, stages.start, words) if paired else words
-        fresh: Array = stages(words, real, 1 / divisor)
+        words = join(evaluator, tables.start, words) if paired else words
+        fresh: Array = bootstrap(evaluator, tables, words, real, 1 / divisor)
         if passes == 2:
-            found = evaluator.lower(stages.end, stages.start, fresh)
+            found = evaluator.lower(tables.end, tables.start, fresh)
             terms = [(words, (_ERROR_GAIN, 0)), (found, (-_ERROR_GAIN * divisor, 0))]
-            error = evaluator.ring.combine(evaluator.params.levels[stages.start], terms)
+            error = evaluator.ring.combine(evaluator.params.levels[tables.start], terms)
             fresh = evaluator.add(
-                stages.end, fresh, stages(error, real, 1 / (divisor * _ERROR_GAIN))
+                tables.end,
+                fresh,
+                bootstrap(evaluator, tables, error, real, 1 / (divisor * _ERROR_GAIN)),
             )
         if divisor == 2:
-            fresh = separate(evaluator, stages.end, fresh, real_only=not paired)
-    return Ciphertext(evaluator, fresh, stages.end, x._layout)
+            fresh = separate(evaluator, tables.end, fresh, real_only=not paired)
+    return Ciphertext(evaluator, fresh, tables.end, layout_of(x))

@@ -9,6 +9,7 @@ from numpy.polynomial import chebyshev
 
 from ...backend import Array
 from ...ckks.evaluator import Evaluator
+from ...params.access import rescale_divisor
 from ...params.bootstrapping import EVAL_MOD_LEVELS, SPARSE_WEIGHT, WRAPS
 from ..series import Powers, Scaled, Sum, double_angle, from_chebyshev
 
@@ -56,7 +57,7 @@ def eval_mod(evaluator: Evaluator, x: Scaled, scale: float) -> Array:
     """The words of the sine at ``scale``, EVAL_MOD_LEVELS below ``x``."""
     plan, bias = _fit()
     for i in range(1, _DOUBLINGS + 1):
-        scale = math.sqrt(scale * evaluator.params._divisor(x.level - EVAL_MOD_LEVELS + i))
+        scale = math.sqrt(scale * rescale_divisor(evaluator.params, x.level - EVAL_MOD_LEVELS + i))
     y = Powers(evaluator, x, chebyshev=True).evaluate(plan, scale)
     for _ in range(_DOUBLINGS - 1):
         y = double_angle(evaluator, y)

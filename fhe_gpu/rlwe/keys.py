@@ -1,13 +1,12 @@
 """The public keys of one secret, by name."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from ..backend import Array
 from ..errors import MissingKeyError
 from ..params import Parameters, Primes
-from ..rns import Ring, SwitchKey
-from ..rns.raising import base_switch_primes
+from ..params.access import key_digits, key_primes
+from ..rns import SwitchKey
+from ..rns.mod_raise import mod_raise_primes
 from .rotations import Routes
 
 ROTATION = "rotation."  # and the step, from 1 to N/2 - 1
@@ -23,41 +22,23 @@ def required_levels(params: Parameters) -> dict[str, int]:
 class KeyShape(NamedTuple):
     primes: Primes
     digits: int
-    move: int  # as in SwitchKey
+    galois_inverse: int  # a rotation by k has the Galois element 5^k mod 2N, and conjugation -1
 
     @classmethod
     def of(cls, params: Parameters, name: str, level: int) -> "KeyShape":
         if name.endswith("sparse"):
-            return cls(base_switch_primes(params, level), 1, 1)
-        primes, order = params._primes_of_key(level), 4 * params.slots
-        digits = 1 if name == "encryption" else sum(digit[0] in primes for digit in params._digits)
+            return cls(mod_raise_primes(params, level), 1, 1)
+        primes, order = key_primes(params, level), 4 * params.slots
+        digits = (
+            1 if name == "encryption" else sum(digit[0] in primes for digit in key_digits(params))
+        )
         if name.startswith(ROTATION):
             return cls(primes, digits, pow(5, -int(name.removeprefix(ROTATION)), order))
         return cls(primes, digits, order - 1 if name == "conjugation" else 1)
 
-    def keep(self, ring: Ring, words: Array, level: int, seed: bytes) -> SwitchKey:
-        kept = ring.copy(self.primes, words, ring.backend.key_words(len(self.primes), self.digits))
-        return SwitchKey(kept, level, self.move, seed)
 
-
-def restore_key(
-    ring: Ring,
-    params: Parameters,
-    name: str,
-    level: int,
-    seed: bytes,
-    fill: Callable[[Primes, Array], None],
-) -> SwitchKey:
-    """``fill`` writes the first halves."""
-    shape = KeyShape.of(params, name, level)
-    with ring.backend:
-        words = ring.seeded(shape.primes, shape.digits, seed)
-        fill(shape.primes, words[:, :, :1])
-        return shape.keep(ring, words, level, seed)
-
-
-class KeySet:
-    """Adding keys makes a new set, so readers need no lock."""
+class PublicKeys:
+    """A key set's keys at one moment. Adding keys makes a new one, so readers need no lock."""
 
     def __init__(self, named: dict[str, SwitchKey]) -> None:
         self.named = named
