@@ -26,6 +26,7 @@ _OPERATIONS = {
     "inner_product": "key product",
     "rotated_sums": "matrix, baby steps",
     "rotate_extended": "matrix, giant step",
+    "gemm": "matrix, across a batch",
     "ntt": "transform",
     "intt": "transform",
     "lift": "encode or decode",

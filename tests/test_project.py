@@ -150,7 +150,9 @@ def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
     for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product", "DMMA")]:
         assert sum(bool(re.search(engine, name)) for name in kernels) >= 10
         for name, code in kernels.items():
-            assert (instruction in code) == bool(re.search(engine, name)), name
+            assert (instruction in code.replace("IGMMA", "IMMA")) == bool(
+                re.search(engine, name)
+            ), name
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ struct type_caster<fhe::View> {
     if (array.is_none()) return true;
     const auto shape = array.attr("shape").cast<std::array<int, 4>>();
     const auto strides = array.attr("strides").cast<std::array<std::ptrdiff_t, 4>>();
-    fhe::require(strides[3] == sizeof(fhe::Word), "the words of a limb must be contiguous");
+    fhe::require(strides[3] == sizeof(fhe::Word) || shape[3] == 1,
+                 "the words of a limb must be contiguous");
     value = {static_cast<fhe::Word*>(fhe::address(array)),
              shape[0],
              shape[1],

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/arrays.hpp"
+#include "common/gemm.hpp"
 #include "common/operations.hpp"
 #include "common/rotated_sums.hpp"
 
@@ -57,6 +58,13 @@ py::class_<Ring> bind_protocol(py::module_& module) {
                          View plain, int log_run) {
     self.rotated_sums(basis,
                       RotatedSums(out, plus, raised, own, digits, rotations, plain, log_run));
+  });
+  ring.def("gemm", [](Ring& self, const Basis& basis, View out, View x, py::handle plain, int inner,
+                      int engine, View scratch) {
+    const int terms = plain.attr("shape").cast<std::array<int, 4>>()[3];
+    const Gemm op(out, x, plain.cast<View>(), terms, inner);
+    const py::gil_scoped_release unlocked;
+    self.gemm(basis, op, engine, scratch);
   });
   def("lift", [](Ring& self, const Basis& basis, View out, Reals values) {
     require(values.items == out.items * out.parts, "expected one row of values a polynomial");

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/gemm.hpp"
 #include "common/plans.hpp"
 #include "common/rotated_sums.hpp"
 #include "cpu/routines.hpp"
@@ -39,6 +40,7 @@ class Ring : public RingShape {
                      const Indices& digits, const Indices& parts, bool on_tensor_cores) const;
 
   void rotated_sums(const Basis& basis, const RotatedSums& op) const;
+  void gemm(const Basis& basis, const Gemm& op, int engine, View scratch) const;
 
  private:
   struct Table {

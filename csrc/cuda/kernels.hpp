@@ -3,6 +3,7 @@
 // "Half-done" below means between the passes of a transform; see column_pass.cuh.
 #pragma once
 
+#include "common/gemm.hpp"
 #include "common/operations.hpp"
 #include "common/rotated_sums.hpp"
 #include "cuda/device.hpp"
@@ -113,5 +114,14 @@ struct RotatedSumsArguments {
   RotatedSums op;
 };
 void launch_rotated_sums(Device&, const RotatedSumsArguments&);
+
+// Tensor cores first lay the matrix out in `fragments`.
+struct GemmArguments {
+  const Limb* basis;
+  int log_n;
+  Gemm op;
+  View fragments;
+};
+void launch_gemm(Device&, ProductEngine, const GemmArguments&);
 
 }  // namespace fhe::cuda

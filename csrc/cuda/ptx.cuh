@@ -22,6 +22,9 @@ FHE_DEVICE Word multiply_add(Word a, Word b, Word c) {
   return c;
 }
 
+// Byte i of the result is the byte of b:a that hexadecimal digit i of `picks` names.
+FHE_DEVICE Word pick_bytes(Word a, Word b, Word picks) { return __byte_perm(a, b, picks); }
+
 // The shuffle tells the compiler that every lane agrees, so that it can use uniform registers.
 FHE_DEVICE int warp_index() { return int(from_lane(threadIdx.x >> 5, 0)); }
 
@@ -73,6 +76,20 @@ FHE_DEVICE uint4 load_fresh(const uint4* from) {
 FHE_DEVICE void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Closes a batch of this thread's copies, so that it can wait for all but the latest few batches.
+FHE_DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int Batches>
+FHE_DEVICE void await_copies_but() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Batches) : "memory");
 #endif
 }
 

@@ -118,6 +118,10 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& sums) {
   launch_rotated_sums(device, {basis.on_device.data.get(), log_n, sums});
 }
 
+void Ring::gemm(const Basis& basis, const Gemm& op, int engine, View scratch) {
+  launch_gemm(device, ProductEngine(engine), {basis.on_device.data.get(), log_n, op, scratch});
+}
+
 void Ring::switch_key(const Conversion& up, const Conversion& down, View out, View a, View b,
                       View key, const Indices& digits, Word move, View space) {
   const Job& digit = up.plan.jobs.at(0);

@@ -31,6 +31,7 @@ class Backend(Watched):
     xp: Any = np
     scratch_bytes: int  # an operation that would need more splits its batch
     fuses = False
+    gemm_engine = "auto"
     has_words = True
     replays = False  # whether a recorded graph is faster than the calls themselves
 

@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..cost import Block, Blocks, Timeline
-from .protocol import Array, FusedKernels, Kernels
+from ..cost.gemm import gemm
+from .protocol import GEMM_ENGINES, Array, FusedKernels, Kernels
 
 _SHARED = ("key", "plain")  # arguments whose second axis is not the batch
 
@@ -29,6 +30,11 @@ class Call(NamedTuple):
     @property
     def items(self) -> int:
         return int(self.out.shape[1]) if len(self.out.shape) == 4 else 1
+
+    @property
+    def mixes_items(self) -> bool:
+        """Whether an item of the result depends on other items of an operand."""
+        return self.kernel == "gemm"
 
     def written(self) -> list[Array]:
         return [x for name, x in self.arguments.items() if name in ("out", "scratch")]
@@ -70,6 +76,10 @@ class Call(NamedTuple):
                 return blocks.rotate_extended(given["up"].jobs)
             case "rotated_sums":
                 return self._rotated_sums(blocks)
+            case "gemm":
+                plain, engine = given["plain"], GEMM_ENGINES[given["engine"]]
+                rows, terms = plain.shape[2:]
+                return gemm(engine, rows, terms, self.out.nbytes / 4 / rows, plain.size)
         read = self._limbs(*self.operands())
         return blocks.word_by_word(read, written, 0 if self.kernel == "add" else read + written)
 

@@ -13,6 +13,8 @@ Basis: TypeAlias = object
 
 MOST_PRODUCTS, MOST_TERMS, MOST_CONSTANTS = 3, 6, 768  # in one `combine`
 MOST_ROTATIONS, MOST_SUMS = 24, 4  # in one `rotated_sums`
+GEMM_ENGINES = ("cuda", "int8", "fp64")  # in the order of ProductEngine in csrc/cuda/tables.hpp
+GEMM_TILE = 32  # rows and columns that tensor cores pad a matrix to
 
 
 def position(index: Array) -> Array:
@@ -139,6 +141,23 @@ class Kernels(Protocol):
         one, through X -> X^pull. Limbs that x lacks are zero. A factor is an item of ``plain``, or
         1 if that is None; -1 is zero. Unless ``log_run`` is 0, word i of ``plain`` is the value at
         every index j with j >> log_run = i.
+        """
+
+    def gemm(
+        self,
+        basis: Basis,
+        out: Array,
+        x: Array,
+        plain: Array,
+        inner: int,
+        engine: int,
+        scratch: Array,
+    ) -> None:
+        """Item (o m + i) inner + r is the sum over j of plain[i, j] times item (o k + j) inner + r.
+
+        ``plain`` has the shape (limbs, halves, m, k): one matrix of residues, or one for each half
+        of a limb. This is the only kernel that mixes items. Tensor cores need four words of
+        scratch space for each residue, with m and k padded to ``GEMM_TILE``.
         """
 
 

@@ -16,6 +16,7 @@ from ..rns import SwitchKey
 from .container import Container
 from .encrypted import Encrypted
 from .layout import Layout
+from .matmul import matmul
 from .plaintext import Plaintext, as_plaintext
 from .stored import MOST_ITEMS, pair_tensors, saving, write_pairs
 from .values import Peak, Scalar, as_scalar
@@ -69,6 +70,16 @@ class Ciphertext(Encrypted):
         return self._times_scalar(operand)
 
     __rmul__ = __mul__
+
+    def __rmatmul__(self, matrix: object) -> Ciphertext:
+        """``matrix @ batch``, as in NumPy: vector i of the result is the sum of ``matrix[i, j]``
+        times vector j. A 1-D ``matrix`` gives a single vector. Costs one level, and needs no key.
+
+        Raises:
+            DepthError: the batch has no level left.
+            ValueError: the matrix does not have one column for each vector of the batch.
+        """
+        return matmul(matrix, self)
 
     def __truediv__(self, other: object) -> Ciphertext:
         divisor = as_scalar(other)

@@ -22,6 +22,7 @@ class Block(NamedTuple):
     terms: float = 0  # of base conversions
     additions: float = 0
     passes: float = 1  # that wait for one another, however little there is to do
+    tensor_products: float = 0  # of words in a GEMM, each as 16 products of bytes
 
     @property
     def traffic(self) -> float:
@@ -29,8 +30,8 @@ class Block(NamedTuple):
 
     @property
     def multiplies(self) -> float:
-        """On the integer units."""
-        return self.butterflies + self.products
+        """Modular ones, apart from those of base conversions."""
+        return self.butterflies + self.products + self.tensor_products
 
 
 class Blocks(NamedTuple):
@@ -140,5 +141,5 @@ class Blocks(NamedTuple):
     def _block(self, limbs: Block) -> Block:
         """From the limbs of one item."""
         words = self.items << self.log_n
-        scales = 4 * words, 4 * words, 4 * words, 4 << self.log_n, words, words, words, words, 1
+        scales = *[4 * words] * 3, 4 << self.log_n, *[words] * 4, 1, words
         return Block(*(count * scale for count, scale in zip(limbs, scales, strict=True)))

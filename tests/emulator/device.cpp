@@ -163,7 +163,19 @@ void discard_line(const Word* line) { std::fill_n(const_cast<Word*>(line), 32, k
 
 void await_copies() {
   for (auto [to, from] : std::exchange(block->threads[threadIdx.x].copies, {}))
-    std::copy_n(from, 4, to);
+    if (to) std::copy_n(from, 4, to);
+}
+
+// A copy to nowhere marks the end of a batch.
+void commit_copies() { block->threads[threadIdx.x].copies.push_back({}); }
+
+void await_copies_but(int batches) {
+  auto& copies = block->threads[threadIdx.x].copies;
+  auto end = copies.end();
+  while (end != copies.begin() && (end[-1].first || batches-- > 0)) --end;
+  for (auto copy = copies.begin(); copy != end; ++copy)
+    if (copy->first) std::copy_n(copy->second, 4, copy->first);
+  copies.erase(copies.begin(), end);
 }
 
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1) { matrix_product(c, a, b0, b1); }

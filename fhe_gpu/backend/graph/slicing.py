@@ -43,7 +43,8 @@ def _runs(calls: Sequence[Call]) -> Iterator[list[Call]]:
             mappings.setdefault(x.buffer, set()).add((x.item, x.step, x.shape[1]))
         written.update(x.buffer for x in call.written())
         return (
-            all(len(x.shape) == 4 for x in (call.out, *call.operands()))
+            not call.mixes_items
+            and all(len(x.shape) == 4 for x in (call.out, *call.operands()))
             and all(len(mappings[x.buffer]) == 1 for x in views if x.buffer in written)
             and sum(block.constants for block in call.blocks()) <= _LARGEST_CONSTANTS
         )

@@ -40,12 +40,24 @@ namespace fhe::cuda {
 Word* shared_memory();
 Word from_lane(Word x, int lane);
 inline Word multiply_add(Word a, Word b, Word c) { return a * b + c; }
+inline Word pick_bytes(Word a, Word b, Word picks) {
+  Word result = 0;
+  for (int i = 0; i < 4; i++)
+    result |= ((Wide(b) << 32 | a) >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+  return result;
+}
 inline int warp_index() { return threadIdx.x >> 5; }
 inline void await_previous() {}
 inline void admit_next() {}
 void copy_quad_async(Word* to, const Word* from, bool last_use);
 inline uint4 load_fresh(const uint4* from) { return *from; }
 void await_copies();
+void commit_copies();
+void await_copies_but(int batches);
+template <int Batches>
+void await_copies_but() {
+  await_copies_but(Batches);
+}
 void discard_line(const Word* line);
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1);

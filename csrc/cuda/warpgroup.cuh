@@ -1,0 +1,60 @@
+// Hopper's wgmma: four warps multiply their own registers by one matrix in shared memory, while
+// they go on with other work. It exists only in code for sm_90a.
+#pragma once
+
+#include "cuda/ptx.cuh"
+
+namespace fhe::cuda {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kHasWarpgroups = true;
+
+// Between this thread's writes to shared memory and the barrier after which products read them.
+FHE_DEVICE void publish_to_products() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// A batch of products starts after the writes to its registers, and runs until it is awaited.
+FHE_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FHE_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Batches>
+FHE_DEVICE void await_products_but() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Batches) : "memory");
+}
+
+// Keeps the compiler from moving a use of x across a wait.
+FHE_DEVICE void pin(Word& x) { asm volatile("" : "+r"(x)::"memory"); }
+
+#define FHE_FOUR(j) "+r"(c[j][0]), "+r"(c[j][1]), "+r"(c[j][2]), "+r"(c[j][3])
+#define FHE_SIXTEEN(j) FHE_FOUR(j), FHE_FOUR(j + 1), FHE_FOUR(j + 2), FHE_FOUR(j + 3)
+
+// mma(c[j], a, b[64 j + lane], b[64 j + 32 + lane]) for each j.
+FHE_DEVICE void warpgroup_mma(Word (&c)[16][4], const Word (&a)[4], const Word* b) {
+  // In units of 16 bytes: the address, the step to the next four terms, and to the next j.
+  const Wide matrix = Word(__cvta_generic_to_shared(b)) >> 4 | 8 << 16 | Wide(16) << 32;
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k32.s32.u8.u8 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
+      "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, "
+      "%38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, "
+      "%56, %57, %58, %59, %60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1; "
+      : FHE_SIXTEEN(0), FHE_SIXTEEN(4), FHE_SIXTEEN(8), FHE_SIXTEEN(12)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));
+}
+
+#undef FHE_SIXTEEN
+#undef FHE_FOUR
+
+#else
+constexpr bool kHasWarpgroups = false;
+
+// Named only in discarded branches.
+FHE_DEVICE void publish_to_products() {}
+FHE_DEVICE void begin_products() {}
+FHE_DEVICE void commit_products() {}
+template <int Batches>
+FHE_DEVICE void await_products_but() {}
+#endif
+
+}  // namespace fhe::cuda
