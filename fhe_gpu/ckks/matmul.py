@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from ..backend import Array
 from ..backend.libraries import is_instance
+from ..params.access import scales
 from ..params.parameters import LARGEST_VALUE
 from ..rns.gemm import EncodedMatrix, encode_matrix, rescaled_product
 from .encrypted import Encrypted
@@ -20,7 +21,7 @@ def encoded_matrix(evaluator: Evaluator, matrix: Array, level: int) -> EncodedMa
     """For ciphertexts at ``level``."""
     evaluator.require_levels(_WHAT, 1, level)
     params = evaluator.params
-    return encode_matrix(evaluator.ring, params.levels[level], matrix, params._scales[level])
+    return encode_matrix(evaluator.ring, params.levels[level], matrix, scales(params)[level])
 
 
 def batch_product(
@@ -37,7 +38,7 @@ def batch_product(
     evaluator.require_levels(_WHAT, 1, level)
     if encoded is None:
         encoded = encoded_matrix(evaluator, matrix, level)
-    wanted = matrix.shape, params.levels[level], params._scales[level], backend.n, backend.name
+    wanted = matrix.shape, params.levels[level], scales(params)[level], backend.n, backend.name
     if (encoded.shape, encoded.primes, encoded.scale, encoded.n, encoded.device) != wanted:
         raise ValueError(
             "the encoded matrix is for another shape, level, device or parameters. "
@@ -46,7 +47,9 @@ def batch_product(
     count = items // columns * rows
     with backend:
         out = backend.words(params.limbs(level - 1), count, 2)
-        rescaled_product(evaluator.ring, encoded, x._words, inner, evaluator._rescaling(level), out)
+        rescaled_product(
+            evaluator.ring, encoded, x._words, inner, evaluator.device_ring.rescaling(level), out
+        )
     layout = x._layout._replace(batch=count, is_complex=x._layout.is_complex or encoded.is_complex)
     return type(x)(evaluator, out, level - 1, layout)
 

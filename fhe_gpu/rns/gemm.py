@@ -12,7 +12,7 @@ from ..backend.graph import unrecorded
 from ..backend.protocol import GEMM_ENGINES, GEMM_TILE
 from ..cost.gemm import fastest_engine
 from ..params import Primes
-from .conversion import Division
+from .conversion import ModDown
 from .ring import Ring
 
 
@@ -90,7 +90,7 @@ def gemm(ring: Ring, primes: Primes, out: Array, x: Array, plain: Array, inner: 
 
 
 def rescaled_product(
-    ring: Ring, matrix: EncodedMatrix, x: Array, inner: int, rescale: Division, out: Array
+    ring: Ring, matrix: EncodedMatrix, x: Array, inner: int, rescale: ModDown, out: Array
 ) -> Array:
     """Fills ``out`` with ``rescale`` of the product, as many rows at a time as there is room for.
 

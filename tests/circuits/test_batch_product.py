@@ -12,8 +12,8 @@ from support.twins import seeded_context
 import fhe_gpu as fhe
 from fhe_gpu.backend.graph import slicing
 from fhe_gpu.circuits.gemm import BatchProduct
+from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
-from fhe_gpu.ckks.rehearsal import Rehearsal
 
 
 def draw(rng, *shape, is_complex=False):
@@ -123,7 +123,7 @@ def test_the_profile_counts_its_products(ctx):
 
 
 def test_a_dry_run_needs_no_words_and_bounds_its_scratch():
-    dry = Rehearsal(fhe.Parameters(depth=1, log_n=13))
+    dry = DryRun(fhe.Parameters(depth=1, log_n=13))
     product = BatchProduct(np.broadcast_to(1.0, (768, 768)))
 
     def seconds(inner):
