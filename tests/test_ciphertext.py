@@ -207,3 +207,34 @@ def test_a_batch_beyond_the_scratch_space_is_split(device, rng, keyswitch):
         for split, expected in zip(compute(), whole, strict=True):
             assert (split._words == expected._words).all()
         assert_decrypts(secret, ctx.encrypt(a), a)
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_equality_with_plain_values_is_refused_on_either_side(ctx, compare):
+    x = ctx.encrypt([30])
+    plain = [30, 30.0, 30j, True, np.float32(30), [30], (30,), np.array([30]), pd.Series([30])]
+    for encrypted in (x, fhe.ops.tensor(x, x)):
+        for value in [*plain, ctx.encode([30])]:
+            for operands in [(encrypted, value), (value, encrypted)]:
+                with pytest.raises(TypeError, match=r"secret\.decrypt"):
+                    compare(*operands)
+
+
+def test_ciphertexts_are_found_in_lists_sets_and_dicts_by_identity(ctx):
+    x, y, z = (ctx.encrypt([30]) for _ in range(3))
+    assert [None, "x", x, y].index(y) == 3
+    assert z not in [x, y]
+    assert {x: 1, y: 2, 30: 3}[y] == 2
+    assert {x, y, x} - {y} == {x}
+    assert (x == x, x != x, x == y, x != y) == (True, False, False, True)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_is_never_multiplied_element_by_element(ctx, secret, rng):
+    values, matrix = draw(rng, (2, 2)), np.matrix([[1, 2], [3, 4]])
+    x = ctx.encrypt(values)
+    for operands in [(matrix, x), (x, matrix)]:
+        with pytest.raises(TypeError, match=r"numpy\.matrix.*matrix @ batch"):
+            operator.mul(*operands)
+    assert_decrypts(secret, matrix + x, np.asarray(matrix + values))
+    assert_decrypts(secret, matrix @ x, np.asarray(matrix * values))

@@ -28,9 +28,11 @@ class Ciphertext(Encrypted):
     ``+``, ``-`` and ``*`` take ciphertexts, plaintexts, arrays and scalars on either side. A
     product costs one level, unless the factor is a scalar whose real and imaginary parts are whole.
     Operands meet at the lower of their levels, and a single vector broadcasts over a batch.
+    ``==`` between ciphertexts tells whether they are the same object, and nothing of their values.
 
     Raises:
         DepthError: a product needs more levels than are left.
+        TypeError: ``==`` or ``!=`` with plain values, or ``*`` with a ``numpy.matrix``.
         KeyMismatchError: the operands belong to different key sets.
         ValueError: the operands differ in length or batch size.
     """
@@ -55,6 +57,11 @@ class Ciphertext(Encrypted):
         return self
 
     def __mul__(self, other: object) -> Ciphertext:
+        if isinstance(other, np.matrix):
+            raise TypeError(
+                "with a numpy.matrix, * is ambiguous. Use matrix @ batch or fhe.LinearTransform "
+                "for a matrix product, or np.asarray(matrix) * x for that of the elements."
+            )
         evaluator = self._evaluator
         operand = self._operand(other)
         if isinstance(operand, Ciphertext):

@@ -1,5 +1,6 @@
 """What ciphertexts and unfinished products have in common."""
 
+import numbers
 from typing import Any, NoReturn, TypeVar
 
 from ..backend import Array
@@ -70,6 +71,20 @@ class Encrypted(Shaped):
 
     def __bool__(self) -> NoReturn:
         raise TypeError("encrypted values have no truth value. Read them with secret.decrypt(x).")
+
+    def __eq__(self, other: object) -> bool:
+        """Two encrypted objects compare by identity, which ``in``, ``index`` and dicts need."""
+        is_plain = isinstance(other, numbers.Number | list | tuple | range) or hasattr(
+            other, "shape"
+        )
+        if is_plain and not isinstance(other, Encrypted):
+            raise TypeError(
+                "encrypted values cannot be tested with == or !=. Compare what secret.decrypt(x) "
+                "returns, with np.allclose, since it is approximate."
+            )
+        return self is other or NotImplemented
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return (
