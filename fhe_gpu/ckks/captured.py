@@ -3,7 +3,6 @@
 import functools
 import numbers
 import types
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ def _is_own(x: object) -> bool:
     return is_of_a_kind and type(x).__module__.partition(".")[0] == _PACKAGE
 
 
-def state_of(x: Any, holders: tuple[int, ...] = ()) -> Hashable:
+def state_of(x: Any, holders: tuple[int, ...] = ()) -> object:
     """Equal only while ``x`` and all that it holds are unchanged. Globals count as fixed.
 
     Raises:
@@ -65,7 +64,7 @@ def state_of(x: Any, holders: tuple[int, ...] = ()) -> Hashable:
     return label, *(state_of(part, (*holders, id(x))) for part in parts)
 
 
-def _parts(x: Any) -> tuple[Hashable, Any]:
+def _parts(x: Any) -> tuple[object, Any]:
     kind = type(x)
     if kind in (tuple, list, dict):
         return kind, x.items() if kind is dict else x
