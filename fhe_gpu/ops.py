@@ -126,7 +126,7 @@ def sum_of_products(xs: Iterable[Ciphertext], ys: Iterable[object]) -> Ciphertex
 
 
 def rotate_many(x: Ciphertext, steps: Iterable[int]) -> list[Ciphertext]:
-    """``[x.rotate(k) for k in steps]``, word for word, with the digits of ``x`` raised only once.
+    """``[x.rotate(k) for k in steps]``, word for word, hoisted: with a single ModUp of ``x``.
 
     Raises:
         MissingKeyError: before any work, if a step cannot be made.

@@ -1,4 +1,4 @@
-"""The scheme: encoder, keys, ciphertexts and the operations on them."""
+"""The scheme: encoder, scales, ciphertexts and the operations on them."""
 
 from .ciphertext import Ciphertext, stack
 from .context import Context

@@ -130,22 +130,24 @@ class Evaluator:
             )
 
     def permute(self, level: int, x: Array, route: Sequence[SwitchKey]) -> Array:
+        """X -> X^g, for the Galois element g of each key in turn."""
         with self.backend:
             for key in route:
                 x = self.switcher.switch(level, level, x, None, key)
             return x
 
     def permute_hoisted(self, level: int, x: Array, keys: Sequence[SwitchKey]) -> list[Array]:
+        """X -> X^g of ``x`` for each key, with a single ModUp."""
         with self.backend:
             return self.switcher.switch_hoisted(level, x, keys) if keys else []
 
     def rescale(self, level: int, x: Array) -> Array:
-        """From the square of a level's scale to the next level."""
+        """round(x * Q_(l - 1) / Q_l), which takes the scale S_l^2 to S_(l - 1)."""
         with self.backend:
             return self.device_ring.rescaling(level)(x)
 
     def lower(self, level: int, result_level: int, x: Array, divisor: int = 1) -> Array:
-        """A ``divisor`` needs a lower level."""
+        """The values over ``divisor``, at ``result_level``. A divisor needs a lower level."""
         if result_level == level:
             return x
         with self.backend:

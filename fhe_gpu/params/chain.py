@@ -1,4 +1,8 @@
-"""Which primes each level has, and the scale that follows from them."""
+"""Which primes each level has, and the scale that follows from them.
+
+Scales up to 50 bits use the 25-30 prime system of Choi, Kim and Ahn, "Cheddar: A Swift Fully
+Homomorphic Encryption Library Designed for GPU Architectures".
+"""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Polynomials in residue form: arithmetic, base conversion, rescaling and key switching."""
+"""Polynomials in residue form: arithmetic, base conversion, ModDown and key switching."""
 
 from .keyswitch import Hybrid, KeySwitcher, SwitchKey
 from .klss import Klss, KlssShape

@@ -213,6 +213,7 @@ class Ring:
         return self.backend.words(a.shape[0], max(a.shape[1], b.shape[1]), parts)
 
     def _halves(self, primes: Primes, values: Sequence[Gaussian]) -> list[int]:
+        """a + bi transforms to a + br in one half of a limb and a - br in the other; r^2 = -1."""
         halves = []
         for real, imaginary in values:
             for q in primes:

@@ -1,4 +1,4 @@
-"""The map from coefficients to slots, factored into a few sparse matrices.
+"""The matrices of SlotToCoeff and CoeffToSlot: the encoder's DFT, as a few sparse factors.
 
 With u_k = m_k + i m_(k + n) in bit-reversed order, the slots are log2(n) layers of butterflies
 applied to u. Its adjoint, over n, is its inverse. EvalMod does not mind the order of u.
@@ -12,7 +12,7 @@ from ...backend import Array
 from ..diagonals import Diagonals, adjoint, product, summed
 
 
-def stages(slots: int, count: int) -> list[Diagonals]:
+def slot_to_coeff(slots: int, count: int) -> list[Diagonals]:
     """In the order in which they are applied. Every entry has magnitude 1 or 0.
 
     The last has the widest butterflies, whose diagonals coincide in pairs, so it gets the most.
@@ -26,9 +26,9 @@ def stages(slots: int, count: int) -> list[Diagonals]:
     ]
 
 
-def inverse_stages(slots: int, count: int) -> list[Diagonals]:
+def coeff_to_slot(slots: int, count: int) -> list[Diagonals]:
     """Their product is n times the inverse."""
-    return [adjoint(matrix, slots) for matrix in reversed(stages(slots, count))]
+    return [adjoint(matrix, slots) for matrix in reversed(slot_to_coeff(slots, count))]
 
 
 def slot_roots(slots: int, count: int) -> Array:

@@ -1,4 +1,8 @@
-"""EvalMod: sin(2 pi t), for t close to an integer I, as a polynomial and three double angles."""
+"""EvalMod: sin(2 pi t), for t close to an integer I, as a polynomial and three double angles.
+
+It follows Han and Ki, "Better Bootstrapping for Approximate Homomorphic Encryption" (2020): fit
+c = cos(2 pi (t - 1/4) / 2^r) near the integers only, and then take c to 2 c^2 - 1, r times.
+"""
 
 import math
 from fractions import Fraction
@@ -28,8 +32,8 @@ RADIUS = WRAPS + SHIFT + _WIDTH
 def chance_beyond(bound: float) -> float:
     """That |t| exceeds ``bound``.
 
-    Raising adds one uniform residue for each term of the sparse secret, and one more. Their sum
-    has Irwin and Hall's distribution.
+    After ModRaise, t = (b + a * s) / Q_0. For a secret of weight h, each coefficient is a sum of
+    h + 1 terms that are uniform on [-1/2, 1/2], so it has Irwin and Hall's distribution.
     """
     n = SPARSE_WEIGHT + 1
     rest = Fraction(n, 2) - Fraction(bound)

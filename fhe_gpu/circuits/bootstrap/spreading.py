@@ -1,4 +1,4 @@
-"""Makes any message look like zero-mean noise before it is raised.
+"""Makes any message look like zero-mean noise before ModRaise.
 
 The sine is accurate only for small coefficients, and a vector of ones has a coefficient of 1 where
 random slots have 1 / sqrt(2n). So the slots are first multiplied by random phases, which is a

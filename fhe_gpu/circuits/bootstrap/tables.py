@@ -92,7 +92,7 @@ class BootstrapTables:
 
     def _slim_matrices(self) -> tuple[float, list[Diagonals]]:
         """The message ratio, and a SlotToCoeff that also scales the message to Q_0 / ratio."""
-        matrices = dft.stages(self.variant.slots, SLOT_TO_COEFF_LEVELS)
+        matrices = dft.slot_to_coeff(self.variant.slots, SLOT_TO_COEFF_LEVELS)
         factor = (_headroom(self.device_ring.params) / _SLIM_RATIO) ** (1 / len(matrices))
         return _SLIM_RATIO, [_times(matrix, factor) for matrix in matrices]
 
@@ -110,7 +110,7 @@ class BootstrapTables:
             gain = round(reach / _RATIO)
             spreader = Spreader.draw(params.log_n, slots, gain, self.seed)
         self.spreader = ring.from_reals(params.levels[0], ring.backend.keep(spreader.coefficients))
-        matrices = dft.stages(slots, SLOT_TO_COEFF_LEVELS)
+        matrices = dft.slot_to_coeff(slots, SLOT_TO_COEFF_LEVELS)
         factors = [1 / math.sqrt(sum(abs(x[0]) ** 2 for x in m.values())) for m in matrices]
         matrices[-1] = diagonals.product({0: gain / spreader.slots}, matrices[-1], slots)
         return reach / gain, list(map(_times, matrices, factors))
@@ -124,7 +124,7 @@ class BootstrapTables:
         its period, as its rounding error does.
         """
         params = self.device_ring.params
-        matrices = dft.inverse_stages(self.variant.slots, COEFF_TO_SLOT_LEVELS)
+        matrices = dft.coeff_to_slot(self.variant.slots, COEFF_TO_SLOT_LEVELS)
         matrices[-1] = {d: diagonals.repeated(x, len(turn)) * turn for d, x in matrices[-1].items()}
         divisor = math.prod(params.levels[self.raised]) / math.prod(params.levels[self.reduced])
         total = (
@@ -186,8 +186,8 @@ def bootstrap_steps(
     raised, lower = len(params.levels) - 1, SLOT_TO_COEFF_LEVELS if slim else top_level(params)
     needs = [(raised, step) for step in _trace_steps(params, slots)]
     for first, matrices in [
-        (raised, dft.inverse_stages(slots, COEFF_TO_SLOT_LEVELS)),
-        (lower, dft.stages(slots, SLOT_TO_COEFF_LEVELS)),
+        (raised, dft.coeff_to_slot(slots, COEFF_TO_SLOT_LEVELS)),
+        (lower, dft.slot_to_coeff(slots, SLOT_TO_COEFF_LEVELS)),
     ]:
         for i, matrix in enumerate(matrices):
             needs += [
