@@ -3,7 +3,9 @@
 import math
 import threading
 import weakref
+from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 from ..backend import Backend
 from ..params import Parameters
@@ -16,6 +18,8 @@ from ..rns.hoisting import Hoisting
 from ..rns.ring import planned
 from .encoder import Encoder
 
+RingCache = weakref.WeakKeyDictionary[object, Any]
+
 
 class DeviceRing:
     """Tables, the encoder and each level's plans. Plaintexts and encoded diagonals belong to it."""
@@ -27,6 +31,21 @@ class DeviceRing:
         self.switcher: KeySwitcher = Klss(self.ring, params, klss) if klss else self.hoisting
         self.encoder = Encoder(backend)
         self.encryptor = Encryptor(self.ring, params)
+        self._cache: Callable[[], RingCache | None] = lambda: None
+
+    def cache(self) -> RingCache:
+        """What each owner, such as a program, has encoded for this ring.
+
+        The ring's evaluators hold it. Its values refer to the ring, so if the ring held it, the
+        device's memory would wait for the garbage collector. For the same reason, no value may
+        refer to an evaluator or to its owner.
+        """
+        with _live_lock:
+            cache = self._cache()
+            if cache is None:
+                cache = RingCache()
+                self._cache = weakref.ref(cache)
+            return cache
 
     @planned
     def rescaling(self, level: int) -> ModDown:

@@ -39,6 +39,7 @@ class Evaluator:
 
     def __init__(self, device_ring: DeviceRing, key_set: KeySet, options: Options) -> None:
         self.graphs = weakref.WeakKeyDictionary[object, Any]()  # for each function under jit
+        self.ring_cache = device_ring.cache()
         self.device_ring, self.key_set, self.options = device_ring, key_set, options
         self.params, self.backend = device_ring.params, device_ring.backend
         self.ring, self.encoder = device_ring.ring, device_ring.encoder
