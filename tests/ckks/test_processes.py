@@ -76,7 +76,7 @@ def test_everything_pickles_and_copies(device, alive):
 
 def test_the_example_client_and_server(device, tmp_path):
     def run(name, *arguments):
-        script = Path(__file__).parents[1] / "examples" / name
+        script = Path(__file__).parents[2] / "examples" / name
         return subprocess.check_output([sys.executable, script, *arguments], text=True)
 
     run("client.py", "send", tmp_path)

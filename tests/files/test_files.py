@@ -26,7 +26,7 @@ from benchmarks import shapes
 from fhe_gpu.cli import main
 from fhe_gpu.files import Writer
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def test_a_client_and_a_server_share_nothing_but_files(device, rng):

@@ -12,7 +12,7 @@ import fhe_gpu as fhe
 
 @pytest.fixture(params=["as stored", "pickled again"])
 def stored(request):
-    objects = pickle.loads((Path(__file__).with_name("stored") / "1/vectors.pickle").read_bytes())
+    objects = pickle.loads((Path(__file__).parents[1] / "stored/1/vectors.pickle").read_bytes())
     return objects if request.param == "as stored" else pickle.loads(pickle.dumps(objects))
 
 
