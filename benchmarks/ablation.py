@@ -11,6 +11,7 @@ import numpy as np
 import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
 from fhe_gpu.backend.tuning import Tuning
+from fhe_gpu.ckks.access import evaluator_of, words_of
 
 from . import shapes
 from .bootstrap import Setting
@@ -46,7 +47,7 @@ def _row() -> dict[str, float]:
             fhe.jit(program),
         )
         jitted(x)
-        if not (jitted(x)._words == program(x)._words).all():
+        if not (words_of(jitted(x)) == words_of(program(x))).all():
             raise AssertionError(f"the replay of {name} is wrong")
         row[f"{name}, µs"] = round(microseconds([partial(jitted, x)], rounds=5))
     return row
@@ -60,7 +61,7 @@ def _without(technique: str | None) -> Iterator[None]:
     def context(*arguments: Any, **options: Any) -> fhe.Context:
         options |= {"scheduler": technique != "scheduler"}
         ctx = make(*arguments, bconv="cuda" if technique == "tensor cores" else "auto", **options)
-        backend = ctx._evaluator.backend
+        backend = evaluator_of(ctx).backend
         backend.fuses &= technique != "fusion"
         backend.replays &= technique != "graphs"
         return ctx

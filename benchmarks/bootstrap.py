@@ -14,6 +14,7 @@ import numpy as np
 
 import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
+from fhe_gpu.ckks.access import evaluator_of
 
 from .operands import SETS, precision_bits, require_precision
 
@@ -66,7 +67,7 @@ class Setting:
         )
 
     def summary(self) -> dict[str, Any]:
-        n, keys = self.boot.slots, self.ctx._evaluator.keys.rotations.values()
+        n, keys = self.boot.slots, evaluator_of(self.ctx).keys.rotations.values()
         inputs = {
             "parts uniform in [-1, 1]": self.uniform(),
             "real, uniform in [-1, 1]": self.uniform(float),

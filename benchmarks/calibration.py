@@ -9,6 +9,7 @@ import numpy as np
 import fhe_gpu as fhe
 from fhe_gpu.backend.graph import Recording
 from fhe_gpu.backend.timing import microseconds
+from fhe_gpu.ckks.access import context_of, evaluator_of
 from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
 from fhe_gpu.cost import H100, Card, Timeline
@@ -82,7 +83,7 @@ def tapes() -> Iterator[tuple[str, _Tape]]:
         for level, batch in cases:
             layout = Layout(batch, params.slots, False)
             pairs = [[dry_run.ciphertext(level, layout) for _ in "xy"] for _ in range(SETS)]
-            for operation, work in _operations(fhe.Context._of(dry_run), pairs):
+            for operation, work in _operations(context_of(dry_run), pairs):
                 tape = dry_run.backend.timeline = _Tape()
                 for call in 2 * work:
                     call()
@@ -115,7 +116,7 @@ def _operations(ctx: fhe.Context, pairs: list[Any]) -> Iterator[tuple[str, list[
 
 def _in_a_graph(ctx: fhe.Context, work: list[Callable[[], Any]]) -> float:
     """So that Python's time is left out."""
-    backend = ctx._evaluator.backend
+    backend = evaluator_of(ctx).backend
     recording = Recording(backend, [])
     with recording.active():
         for i in range(CALLS):

@@ -7,6 +7,7 @@ from typing import Any
 import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
+from fhe_gpu.params.access import key_digits
 
 from . import shapes
 from .operands import SETS, Operands, keyed
@@ -45,7 +46,7 @@ def measure() -> dict[str, Any]:
 
 def memory_floor(params: fhe.Parameters, level: int, batch: int) -> float:
     """The time to move the operands, the result and a share of the key at an H100's 3.0 TB/s."""
-    digits = sum(not set(digit).isdisjoint(params.levels[level]) for digit in params._digits)
+    digits = sum(not set(digit).isdisjoint(params.levels[level]) for digit in key_digits(params))
     key = 2 * digits * (params.limbs(level) + len(params.special))
     limbs = 4 * params.limbs(level) + 2 * params.limbs(level - 1) + key / batch
     return round(limbs * 8 * params.slots / 3e6, 1)

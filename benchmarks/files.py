@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import fhe_gpu as fhe
+from fhe_gpu.ckks.access import evaluator_of
 
 from .operands import require_precision
 
@@ -54,7 +55,7 @@ def _load(folder: Path, rotations: int) -> dict[str, float]:
 
 
 def _key_bytes(ctx: fhe.Context) -> int:
-    return sum(key.words.nbytes for key in ctx._evaluator.keys.named.values())
+    return sum(key.words.nbytes for key in evaluator_of(ctx).keys.named.values())
 
 
 def _observed(call: Callable[[], Any]) -> tuple[Any, float, int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
+from fhe_gpu.params.access import scales
 
 SETS = 4
 
@@ -37,7 +38,7 @@ class Operands:
         import cupy
 
         self.secret, self.batch, self.timer = secret, batch, timer
-        self.bits = math.floor(math.log2(min(ctx.params._scales))) - 20
+        self.bits = math.floor(math.log2(min(scales(ctx.params)))) - 20
         self.values = cupy.random.default_rng(0).random((SETS, 2, batch, ctx.slots)) * 2 - 1
         self.pairs = [[ctx.encrypt(v, level=level) for v in pair] for pair in self.values]
 
