@@ -35,6 +35,18 @@ class ColumnPass {
         primes_(tables.primes),
         log_rows_((LogN ? LogN : tables.log_n) - kLogRow) {}
 
+  // Where a lane's quads of tile `index` of a half-done limb are.
+  template <class T>
+  FHE_DEVICE auto between(T* limb, int index) const {
+    T* first = limb + (4 * index << (kLogColumnTile - log_rows_));
+    return addresses(engine_, false, first, [log_rows = log_rows_, tall = tall()](Place p) {
+      const unsigned half = p.vector & 1, x = 16 * (p.vector >> 1);
+      const unsigned row = tall ? 256 * half + x : x & ((1 << log_rows) - 1);
+      const unsigned column = tall ? 0 : 2 * (x >> log_rows) + half;
+      return (row + p.element) * kRow + 4 * column;
+    });
+  }
+
   // From coefficients below 4q in `tile`, which is overwritten, to tile `index` of `out`.
   FHE_DEVICE void forward(Word* out, int index, Word* tile, int prime, const Modulus& q) const {
     const PrimeTables& t = primes_[2 * prime];
@@ -81,16 +93,6 @@ class ColumnPass {
   FHE_DEVICE auto runs(Word* tile) const {
     return addresses(engine_, false, tile,
                      [](Place p) { return p.element / 4 * kSegment + 4 * p.vector; });
-  }
-  template <class T>
-  FHE_DEVICE auto between(T* limb, int index) const {
-    T* first = limb + (4 * index << (kLogColumnTile - log_rows_));
-    return addresses(engine_, false, first, [log_rows = log_rows_, tall = tall()](Place p) {
-      const unsigned half = p.vector & 1, x = 16 * (p.vector >> 1);
-      const unsigned row = tall ? 256 * half + x : x & ((1 << log_rows) - 1);
-      const unsigned column = tall ? 0 : 2 * (x >> log_rows) + half;
-      return (row + p.element) * kRow + 4 * column;
-    });
   }
 
   template <bool Forward>

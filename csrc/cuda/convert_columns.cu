@@ -1,5 +1,6 @@
 // Inverse column passes, base conversion and forward column passes in one kernel. A block takes one
-// column tile of every limb of a job, so the coefficients never leave shared memory.
+// column tile of every limb of a job, so the coefficients never leave shared memory. Where a
+// card has too little of it for all the sources, they pass through in chunks.
 #include "cuda/conversion.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
@@ -10,16 +11,26 @@ namespace {
 // The row after the sources gets v; see common/view.hpp. A row's padding holds its 2^48 / q.
 constexpr int kFractionAt = 128;
 
-FHE_DEVICE void write_overflow(Word* rows, int count) {
-  if (threadIdx.x >= kColumnTile / 2) return;
-  auto* at = reinterpret_cast<uint2*>(rows + threadIdx.x / 64 * kSegment) + threadIdx.x % 64;
-  uint2 sum{overflow_start(count), overflow_start(count)};
-  _Pragma("unroll 4") for (int i = 0; i < count; i++, at += kSourceStride / 2) {
-    const Word fraction = rows[i * kSourceStride + kFractionAt];
-    sum = {sum.x + mul_high(at->x, fraction), sum.y + mul_high(at->y, fraction)};
+// The sum behind v, at two positions for each of the block's first threads.
+class Overflow {
+ public:
+  FHE_DEVICE explicit Overflow(int sources)
+      : sum_{overflow_start(sources), overflow_start(sources)} {}
+
+  // Adds `count` rows, and writes v so far into the next if `write`.
+  FHE_DEVICE void add(Word* rows, int count, bool write) {
+    if (threadIdx.x >= kColumnTile / 2) return;
+    auto* at = reinterpret_cast<uint2*>(rows + threadIdx.x / 64 * kSegment) + threadIdx.x % 64;
+    _Pragma("unroll 4") for (int i = 0; i < count; i++, at += kSourceStride / 2) {
+      const Word fraction = rows[i * kSourceStride + kFractionAt];
+      sum_ = {sum_.x + mul_high(at->x, fraction), sum_.y + mul_high(at->y, fraction)};
+    }
+    if (write) *at = {sum_.x >> kFractionBits, sum_.y >> kFractionBits};
   }
-  *at = {sum.x >> kFractionBits, sum.y >> kFractionBits};
-}
+
+ private:
+  uint2 sum_;
+};
 
 template <class T>
 FHE_DEVICE auto quads(T* first, int stride) {
@@ -30,25 +41,46 @@ FHE_DEVICE auto quads(T* first, int stride) {
 struct NoPass {
   FHE_DEVICE explicit NoPass(const Tables&) {}
 
+  template <class T>
+  FHE_DEVICE auto between(T* limb, int index) const {
+    return quads(limb + index * kColumnTile, 128);
+  }
+
   FHE_DEVICE void forward(Word* out, int index, Word* tile, int, const Modulus&) const {
     Words v;
     load_quads<Cache::Plain>(v, quads(tile, kSegment));
-    store_quads(v, quads(out + index * kColumnTile, 128));
+    store_quads(v, between(out, index));
   }
 
   template <Cache Policy>
   FHE_DEVICE void inverse(Word* tile, const Word* in, int index, int, const Modulus& q,
                           Constant factor) const {
     Words v;
-    load_quads<Policy>(v, quads(in + index * kColumnTile, 128));
+    load_quads<Policy>(v, between(in, index));
     each_word(v, [&](int, int, Word& x) { x = q.mul(x, factor); });
     store_quads(v, quads(tile, kSegment));
   }
 };
 
-template <class Engine, class Pass, class Conversion>
-__global__ void __launch_bounds__(512, resident_blocks<Engine>(512))
-    convert_columns(const ConvertArguments args) {
+// A target's sum waits from chunk to chunk, below q, where its result will go. `tile` has this
+// chunk's share, below 3q, and is left with the total after the last.
+template <class Address>
+FHE_DEVICE void carry_sum(Address waiting, Word* tile, const Modulus& q, bool first, bool last) {
+  Words v, before = {};
+  if (!first) load_quads<Cache::Plain>(before, waiting);
+  load_quads<Cache::Plain>(v, quads(tile, kSegment));
+  each_word(v, [&](int j, int e, Word& x) { x = q.below_q(q.below_2q(x + before[4 * j + e])); });
+  last ? store_quads(v, quads(tile, kSegment)) : store_quads(v, waiting);
+  __syncwarp();
+}
+
+struct Arguments : ConvertArguments {
+  int chunk;  // terms that shared memory holds, a multiple of eight
+};
+
+template <class Engine, class Pass, class Conversion, bool Chunked = false>
+__global__ void __launch_bounds__(512, Chunked ? 1 : resident_blocks<Engine>(512))
+    convert_columns(const Arguments args) {
   const Job job = args.jobs[blockIdx.y];
   const Pass pass(args.tables);
   const int log_tiles = args.tables.log_n - kLogColumnTile;
@@ -57,52 +89,65 @@ __global__ void __launch_bounds__(512, resident_blocks<Engine>(512))
   const int warp = warp_index(), warps = blockDim.x / 32, terms = job.sources + 1;
   Word *target_rows = shared_memory(), *source_rows = target_rows + warps * kTargetStride;
   const Limb *sources = args.sources + job.first_source, *targets = args.targets + job.first_target;
+  Overflow overflow(job.sources);
 
-  for (int i = warp; i < job.sources; i += warps) {
-    const Limb limb = sources[i];
-    Word* row = source_rows + i * kSourceStride;
-    if (lane_index() == 0) row[kFractionAt] = limb.fraction;
+  for (int from = 0;; from += args.chunk) {
+    // The last chunk ends with v.
+    const bool ends = !Chunked || terms - from <= args.chunk;
+    const int count = ends ? job.sources - from : args.chunk;
+
+    // Sources, to coefficients.
+    for (int i = warp; i < count; i += warps) {
+      const Limb limb = sources[from + i];
+      Word* row = source_rows + i * kSourceStride;
+      if (lane_index() == 0) row[kFractionAt] = limb.fraction;
+      take_turn();
+      pass.template inverse<Cache::Once>(
+          row, args.x.at(job.first_source + from + i, item, part), tile, limb.prime, limb.q,
+          args.montgomery_input ? limb.montgomery_factor : limb.factor);
+    }
     take_turn();
-    pass.template inverse<Cache::Once>(
-        row, args.x.at(job.first_source + i, item, part), tile, limb.prime, limb.q,
-        args.montgomery_input ? limb.montgomery_factor : limb.factor);
-  }
-  take_turn();
-  __syncthreads();
-  write_overflow(source_rows, job.sources);
+    __syncthreads();
+    overflow.add(source_rows, count, ends);
 
-  const int share = warp % kGroup / 2 * kSegment + warp % 2 * 64, group_start = warp & -kGroup;
-  const Quad* matrices = args.matrices + job.first_entry;
-  const int last = job.targets - 1;
-  Word* out = args.out.at(0, item, part);
-  for (int first = 0; first <= last; first += warps) {
-    const unsigned group = min(first + group_start, last) / unsigned(kGroup);
-    const Conversion conversion(terms, matrices + group * Conversion::group_quads(terms),
-                                targets + group * kGroup, last - group * kGroup);
-    const Limb limb = targets[unsigned(min(first + warp, last))];
-    __syncthreads();
-    if (first + group_start <= last) {
-      conversion.run(target_rows + group_start * kTargetStride + share, source_rows + share);
+    // Targets, one to a warp.
+    const int share = warp % kGroup / 2 * kSegment + warp % 2 * 64, group_start = warp & -kGroup;
+    const Quad* matrices = args.matrices + job.first_entry + Conversion::group_quads(from);
+    const int last = job.targets - 1;
+    Word* out = args.out.at(0, item, part);
+    for (int first = 0; first <= last; first += warps) {
+      const unsigned group = min(first + group_start, last) / unsigned(kGroup);
+      const Conversion conversion(count + ends, matrices + group * Conversion::group_quads(terms),
+                                  targets + group * kGroup, last - group * kGroup);
+      const Limb limb = targets[unsigned(min(first + warp, last))];
+      __syncthreads();
+      if (first + group_start <= last) {
+        conversion.run(target_rows + group_start * kTargetStride + share, source_rows + share);
+      }
+      __syncthreads();
+      if (first + warp <= last) {
+        Word* target = out + unsigned(limb.limb) * args.out.limb_stride +
+                       unsigned(limb.part) * args.out.part_stride;
+        Word* row = target_rows + warp * kTargetStride;
+        if constexpr (Chunked) carry_sum(pass.between(target, tile), row, limb.q, !from, ends);
+        if (ends) pass.forward(target, tile, row, limb.prime, limb.q);
+      }
     }
-    __syncthreads();
-    if (first + warp <= last) {
-      pass.forward(out + unsigned(limb.limb) * args.out.limb_stride +
-                       unsigned(limb.part) * args.out.part_stride,
-                   tile, target_rows + warp * kTargetStride, limb.prime, limb.q);
-    }
+    if (ends) break;
   }
 }
 
-template <class Engine, class Pass>
+template <class Engine, class Pass, bool Chunked = false>
 auto kernel_for(ProductEngine conversion) {
-  if (conversion == ProductEngine::Cuda) return convert_columns<Engine, Pass, CudaConversion>;
+  if (conversion == ProductEngine::Cuda)
+    return convert_columns<Engine, Pass, CudaConversion, Chunked>;
   if (conversion == ProductEngine::Fp64)
-    return convert_columns<Engine, Pass, TensorConversion<Fp64>>;
-  return convert_columns<Engine, Pass, TensorConversion<Int8>>;
+    return convert_columns<Engine, Pass, TensorConversion<Fp64>, Chunked>;
+  return convert_columns<Engine, Pass, TensorConversion<Int8>, Chunked>;
 }
 
 template <class Engine>
-auto kernel_for(ProductEngine conversion, const ConvertArguments& args) {
+auto whole_kernel(ProductEngine conversion, const ConvertArguments& args) {
   if (!args.half_done) return kernel_for<Butterfly, NoPass>(conversion);
   // The usual engines have a copy for the ring that bootstraps.
   if constexpr (std::is_same_v<Engine, Butterfly>) {
@@ -112,20 +157,32 @@ auto kernel_for(ProductEngine conversion, const ConvertArguments& args) {
   return kernel_for<Engine, ColumnPass<Engine>>(conversion);
 }
 
+// Its column passes are always butterflies, since every engine leaves a limb in the same order.
+auto chunked_kernel(ProductEngine conversion, const ConvertArguments& args) {
+  return args.half_done ? kernel_for<Butterfly, ColumnPass<Butterfly>, true>(conversion)
+                        : kernel_for<Butterfly, NoPass, true>(conversion);
+}
+
 }  // namespace
 
 void launch_convert_columns(Device& device, const Tuning& tuning, int jobs, int most_sources,
                             const ConvertArguments& args) {
-  const int log_n = args.tables.log_n;
+  const int log_n = args.tables.log_n, steps = most_sources / 8 + 1;  // of eight terms
   const Grid grid{std::size_t(args.x.items) * args.x.parts << (log_n - kLogColumnTile), jobs};
-  const auto words = [&](int warps) -> std::size_t {
-    return warps * kTargetStride + (most_sources / 8 + 1) * 8 * kSourceStride;
+  const auto chunks_with = [&](int warps) {
+    const int room = (int(device.max_shared_words) - warps * kTargetStride) / (8 * kSourceStride);
+    return room ? (steps + room - 1) / room : steps + 1;
   };
-  const bool wide = grid.x * jobs < std::size_t(tuning.wide_below) * device.multiprocessors;
-  const int warps = wide && words(16) <= device.max_shared_words ? 16 : 8;
+  // A block that holds a chunk has its multiprocessor to itself, so it is wide whenever it can be.
+  const int chunks = chunks_with(8), chunk = (steps + chunks - 1) / chunks * 8;
+  const bool wide =
+      chunks > 1 || grid.x * jobs < std::size_t(tuning.wide_below) * device.multiprocessors;
+  const int warps = wide && chunks_with(16) == chunks ? 16 : 8;
   with_engine(tuning.columns, [&](auto tag) {
-    launch(device, kernel_for<typename decltype(tag)::Type>(tuning.conversion, args), grid,
-           32 * warps, words(warps), args);
+    launch(device,
+           chunks > 1 ? chunked_kernel(tuning.conversion, args)
+                      : whole_kernel<typename decltype(tag)::Type>(tuning.conversion, args),
+           grid, 32 * warps, warps * kTargetStride + chunk * kSourceStride, Arguments{args, chunk});
   });
 }
 
