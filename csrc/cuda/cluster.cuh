@@ -49,13 +49,20 @@ class Mailbox {
 #undef FHE_SEND
   }
 
-  // Other blocks stored the words, so the wait acquires at the cluster's scope.
+  // Other blocks stored the words, so the wait acquires at the cluster's scope. Confined to shared
+  // memory, that leaves the twiddles in L1.
   FHE_DEVICE void receive() const {
+#define FHE_WAIT(order)                                       \
+  "{ .reg .pred done; again: mbarrier.try_wait.parity." order \
+  ".cluster.shared::cta.b64 done, [%0], 0; @!done bra again; }"
+#if CUDART_VERSION >= 12080
     asm volatile(
-        "{ .reg .pred done;"
-        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
-        "@!done bra again; }" ::"r"(barrier_)
+        FHE_WAIT("relaxed") "fence.acquire.sync_restrict::shared::cluster.cluster;" ::"r"(barrier_)
         : "memory");
+#else
+    asm volatile(FHE_WAIT("acquire")::"r"(barrier_) : "memory");
+#endif
+#undef FHE_WAIT
   }
 #else
   FHE_DEVICE void open(int) const { __trap(); }
