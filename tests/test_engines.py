@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 from support import insecure, residues
-from support.twins import assert_same_words, seeded_context
+from support.twins import assert_same_words, card_of, seeded_context, usable
 
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
+from fhe_gpu.rns.conversion import ModDown
 from fhe_gpu.rns.hoisting import Rotation
 from fhe_gpu.rns.mod_raise import ModRaise
 
@@ -73,7 +74,10 @@ def test_a_cluster_transforms_in_one_launch_and_other_cards_in_two(target, log_n
             lambda e, x: [e.ring.ntt(primes, x), e.ring.intt(primes, x)],
             words,
         )
-        assert ctx._evaluator.backend.kernels.launches == (2 if clusters else 4)
+        card = card_of(target)
+        # A block of the cluster for 2^17 takes 68 KB.
+        fits = card.has_clusters and (log_n < 17 or card.shared_memory > 68 << 10)
+        assert ctx._evaluator.backend.kernels.launches == (2 if clusters and fits else 4)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -123,7 +127,7 @@ def test_every_pair_of_engines(target, ntt, bconv, rng):
 @pytest.mark.parametrize("log_n", range(12, 18))
 def test_every_ring_size(target, log_n, rng):
     depth = 3 if target == "gpu" else 1
-    for ntt in NTT_ENGINES if target == "gpu" else ["butterfly"]:
+    for ntt in usable(target, NTT_ENGINES) if target == "gpu" else ["butterfly"]:
         ctx = seeded_context(insecure(depth, log_n, dnum=2), target, ntt=ntt)
         check_level(ctx, depth, 1, rng)
 
@@ -145,6 +149,51 @@ def test_the_widest_conversion(target, bconv, wide_below, rng):
     assert len(params.special) >= 55
     ctx = seeded_context(params, target, {"wide_below": wide_below}, bconv=bconv)
     check_level(ctx, params.depth, 1, rng)
+
+
+def capped_context(params, target, kilobytes, tuning=None, **options):
+    ctx = seeded_context(params, target, tuning, **options)
+    ctx._evaluator.backend._native.limit_shared_memory(kilobytes << 10)
+    return ctx
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kilobytes", [48, 64, 99])
+def test_conversions_from_every_number_of_primes_fit_in_shared_memory(target, kilobytes, rng):
+    params = insecure(38, dnum=1)
+    primes = params._key_primes
+    # In the emulator, those on either side of a full chunk, and the most.
+    edges = {48: [7, 8, 63], 64: [15, 16, 33], 99: [31, 32, 63]}[kilobytes]
+    for bconv in usable(target, BCONV_ENGINES):
+        contexts = [
+            seeded_context(params, "cpu", rotations=None),
+            capped_context(params, target, kilobytes, bconv=bconv, rotations=None),
+        ]
+        for count in range(1, 64) if target == "gpu" else edges:
+            sources, targets = primes[:count], primes[-19:]
+
+            def compute(evaluator, x, sources=sources, targets=targets):
+                return ModDown(evaluator.ring, targets + sources, targets, sources)(x)
+
+            assert_same_words(*contexts, compute, residues(rng, targets + sources, 1, 1, 4096))
+
+
+@pytest.mark.parametrize("target", ["turing emulator", GPU])
+@pytest.mark.parametrize(
+    ("tuning", "options"),
+    [({}, {}), ({}, {"ntt": "fused"}), ({"whole_from": 0}, {"keyswitch": "klss"})],
+    ids=["default", "fused", "klss"],
+)
+def test_digits_too_large_for_64_kb_are_switched_in_chunks(target, tuning, options, rng):
+    # Digits of unequal sizes take unequal numbers of chunks in one launch.
+    shapes = [(12, 22, 2, 1)]
+    if target == "gpu":
+        shapes += [(12, 38, 1, 3), (13, 30, 2, 2), (16, 20, 1, 2), (17, 22, 2, 1)]
+    for log_n, depth, dnum, items in shapes:
+        params = insecure(depth, log_n, dnum=dnum)
+        assert len(params._digits[0]) > 15
+        ctx = capped_context(params, target, 64, tuning, **options)
+        check_level(ctx, depth - 3, items, rng)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -183,7 +232,7 @@ def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
 )
 def test_hoisted_sums(target, dnum, sums, period, items, rng):
     params, steps = insecure(2, dnum=dnum), (1, 3, 700, 2047)
-    ntt = NTT_ENGINES[sums - 1]
+    ntt = (usable(target, NTT_ENGINES) * 2)[sums - 1]
     contexts = [seeded_context(params, t, rotations=steps, ntt=ntt) for t in ("cpu", target)]
     hoisting = contexts[0]._evaluator.hoisting
     empty = hoisting.empty_plaintexts(2, 3, period)

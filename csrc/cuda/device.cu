@@ -1,19 +1,14 @@
 #include "cuda/device.hpp"
 
-#include <cuda_runtime.h>
-
 #include <string>
+
+#include "cuda/graph.hpp"
+#include "cuda/runtime.cuh"
 
 namespace fhe::cuda {
 namespace {
 
-constexpr unsigned kSharedPercent = 71;
-
-void check(cudaError_t status) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();
-  throw Error(cudaGetErrorString(status));
-}
+[[maybe_unused]] constexpr unsigned kSharedPercent = 71;
 
 int attribute(cudaDeviceAttr which, int device) {
   int value;
@@ -24,6 +19,10 @@ int attribute(cudaDeviceAttr which, int device) {
 __global__ void nothing() {}
 
 }  // namespace
+
+std::string toolkit_version() {
+  return std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
+}
 
 Device::Device(int index) {
   multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index);
@@ -38,9 +37,8 @@ Device::Device(int index) {
 void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
                     void* arguments) {
   if (shared_words > max_shared_words) {
-    throw Error("a base conversion needs " + std::to_string(shared_words / 256) +
-                " KiB of shared memory, but this GPU has " +
-                std::to_string(max_shared_words / 256) + "; use parameters with a larger dnum");
+    throw Error("a kernel needs " + std::to_string(shared_words / 256) +
+                " KiB of shared memory, but may use " + std::to_string(max_shared_words / 256));
   }
   if (4 * shared_words > 48 << 10 && !large_kernels_.count(kernel)) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -58,9 +56,11 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
   if (overlaps_launches()) {
     wish(cudaLaunchAttributeProgrammaticStreamSerialization)
         .programmaticStreamSerializationAllowed = 1;
+#if CUDART_VERSION >= 12060
     if (200 * shared_words < kSharedPercent * card_shared_words_) {
       wish(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout = kSharedPercent;
     }
+#endif
   }
   if (grid.cluster > 1) {
     wish(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
@@ -70,7 +70,8 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
   const cudaLaunchConfig_t config{
       dim3(unsigned(grid.x), grid.y, grid.z), dim3(threads), 4 * shared_words,
       reinterpret_cast<cudaStream_t>(stream), wishes,        count};
-  check(cudaLaunchKernelExC(&config, kernel, &arguments));
+  graph ? graph->add(config, kernel, arguments)
+        : check(cudaLaunchKernelExC(&config, kernel, &arguments));
   launches++;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 #include <unordered_set>
 
 namespace fhe::cuda {
@@ -18,9 +19,15 @@ struct Grid {
   int cluster = 1;  // blocks, along x
 };
 
+// Of CUDA, such as "13.0".
+std::string toolkit_version();
+
+class Graph;
+
 // Not thread-safe: the Python back end holds a lock.
 class Device {
  public:
+  // Of the current card, which must be `index`.
   explicit Device(int index);
 
   void launch(const void* kernel, Grid grid, int threads, std::size_t shared_words,
@@ -36,6 +43,7 @@ class Device {
   bool has_clusters = false;
   std::size_t max_shared_words = 0;  // of a block: the card's, or the user's cap. At least 48 KiB.
   std::uintptr_t stream = 0;
+  Graph* graph = nullptr;  // takes the launches in place of the stream
   std::size_t launches = 0;
 
  private:

@@ -119,6 +119,8 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& sums) {
 }
 
 void Ring::gemm(const Basis& basis, const Gemm& op, int engine, View scratch) {
+  require(ProductEngine(engine) != ProductEngine::Fp64 || device.has_fp64_mma(),
+          "the fp64 engine needs FP64 tensor cores, which Turing lacks");
   launch_gemm(device, ProductEngine(engine), {basis.on_device.data.get(), log_n, op, scratch});
 }
 

@@ -73,6 +73,9 @@ class Backend(Watched):
     def release_unused(self) -> None:
         """Gives cached memory back to the system."""
 
+    def free_cache(self) -> None:
+        """Like ``release_unused``, and with it what the array library has cached."""
+
     def is_named(self, device: str) -> bool:
         return str(device) in ("auto", self.name, self.name.partition(":")[0])
 

@@ -1,6 +1,7 @@
 """The CUDA kernels, with CuPy for memory and streams."""
 
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from .protocol import Array
 from .tuning import Tuning, fragment_fill
 
 _WORD = np.dtype(np.uint32)
+_PER_THREAD = 2  # one handle, which names a different stream in each thread
 
 
 class _ForeignStream(NamedTuple):
@@ -43,6 +45,7 @@ class CudaBackend(Backend):
         self, log_n: int, primes: Primes, card: Gpu, tuning: Tuning, key_memory: int | None = None
     ) -> None:
         super().__init__(log_n, primes)
+        tuning.require_of(card)
         self.xp = cupy = import_optional("cupy")
         self.name = f"cuda:{card.ordinal}"
         self.scratch_bytes = min(card.memory // 4, MOST_SCRATCH)
@@ -55,21 +58,29 @@ class CudaBackend(Backend):
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
         self._stream = cupy.cuda.Stream.null
-        extension = cuda_extension()
-        self._failure = extension.Error
-        try:
-            with cupy.cuda.Device(card.ordinal):
+        # With this setting, CuPy's own kernels take the null stream to mean the thread's.
+        implied = int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM") or 0)
+        self._per_thread = (_PER_THREAD, 0) if implied else (_PER_THREAD,)
+        self._handed_over: object = None  # an event after the last work on such a stream
+        self._extension = extension = cuda_extension()
+        with cupy.cuda.Device(card.ordinal):
+            try:
                 upload = partial(_upload, cupy, self._lasting)
                 self._ring = extension.Ring(
                     log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload
                 )
-                cupy.fft.fft(cupy.zeros(2, complex))  # the encoder needs cuFFT and NVRTC
-        except (RuntimeError, ImportError, OSError, extension.Error) as error:
-            raise DeviceError(
-                f"{card.name} cannot be used ({error}). Check the driver, and install fhe_gpu "
-                "with its [cuda] extra."
-            ) from error
+            except (RuntimeError, extension.Error) as error:
+                raise DeviceError(f"{card.name} cannot be used ({error}).") from error
+            try:
+                cupy.fft.fft(cupy.arange(2) * 1j)  # the encoder needs NVRTC, its headers and cuFFT
+            except (RuntimeError, ImportError, OSError, self._compile_error) as error:
+                raise _incomplete_cupy(error) from error
+        self._ring.limit_shared_memory(card.shared_memory)
         self._use(self._ring)
+
+    @property
+    def _compile_error(self) -> type[Exception]:
+        return cast(type[Exception], self.xp.cuda.compiler.CompileException)
 
     def __enter__(self) -> None:
         cuda = self.xp.cuda
@@ -81,10 +92,10 @@ class CudaBackend(Backend):
             if outer != self._index:
                 cuda.runtime.setDevice(self._index)
             stream = cuda.get_current_stream(self._index)
-            if stream.ptr != self._stream.ptr:
-                stream.wait_event(self._stream.record())
+            if self._handed_over or stream.ptr != self._stream.ptr:
+                stream.wait_event(self._handed_over or self._stream.record())
                 self._ring.use_stream(stream.ptr)
-                self._stream = stream
+                self._stream, self._handed_over = stream, None
             self._outer_devices.append(outer)
         except BaseException:
             self._lock.release()
@@ -92,14 +103,22 @@ class CudaBackend(Backend):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if (outer := self._outer_devices.pop()) != self._index:
+            outer = self._outer_devices.pop()
+            # No other thread can name this one's stream, so the event cannot be left until then.
+            if self._stream.ptr in self._per_thread and not self._outer_devices:
+                self._handed_over = self._stream.record()
+            if outer != self._index:
                 self.xp.cuda.runtime.setDevice(outer)
         finally:
             self._lock.release()
-        if isinstance(error, self._failure):
+        if error is None:
+            return
+        if isinstance(error, self._extension.Error):
             raise DeviceError(f"{self.name} failed: {error}") from error
         if isinstance(error, self.xp.cuda.memory.OutOfMemoryError):
             raise self._out_of_memory(cast(Any, error)._size) from None
+        if isinstance(error, self._compile_error):  # the first kernels came from CuPy's cache
+            raise _incomplete_cupy(error) from error
 
     def _out_of_memory(self, needed: int) -> OutOfMemoryError:
         held = self._pool.used_bytes() + self._lasting.used_bytes()
@@ -118,11 +137,7 @@ class CudaBackend(Backend):
             stream = nullcontext()
             if follow and torch and torch.cuda.is_initialized():
                 handle = torch.cuda.current_stream(self._index).cuda_stream
-                stream = (
-                    cuda.Stream.from_external(_ForeignStream(handle))
-                    if handle
-                    else cuda.Stream.null
-                )
+                stream = _stream_of(cuda, handle)
             with stream, self:
                 yield
 
@@ -157,6 +172,12 @@ class CudaBackend(Backend):
         self._pool.release_unused()
         self._lasting.release_unused()
 
+    def free_cache(self) -> None:
+        with self:
+            self.xp.fft.config.get_plan_cache().clear()
+            self.xp.get_default_memory_pool().free_all_blocks()
+            self.release_unused()
+
     def dense(self, array: Array) -> Array:
         readable = array.flags.c_contiguous and array.data.ptr % 16 == 0
         return array if readable and array.device.id == self._index else self.keep(array)
@@ -169,32 +190,20 @@ class CudaBackend(Backend):
         return self.xp.ndarray(shape, dtype, self.xp.cuda.MemoryPointer(memory, offset), strides)
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], object]:
-        """Each lane is a stream, and so a branch of the graph."""
+        """Each lane is a branch of the graph."""
         if not launches:
             return lambda: None
-        lanes = 1 + max(launch.lane for launch in launches)
-        main, *sides = streams = [self.xp.cuda.Stream(non_blocking=True) for _ in range(lanes)]
-        awaited, events = {i for launch in launches for i in launch.waits}, dict[int, object]()
-        main.begin_capture()
+        graph = self._extension.Graph()
+        self._ring.use_graph(graph)
         try:
-            for side in sides:
-                side.wait_event(self._mark(main))
-            for i, (call, lane, waits, _) in enumerate(launches):
-                for j in waits:
-                    streams[lane].wait_event(events[j])
-                self._ring.use_stream(streams[lane].ptr)
+            for call, lane, waits, _ in launches:
+                graph.begin_call(lane, waits)
                 call.run(self._ring)
-                if i in awaited:
-                    events[i] = self._mark(streams[lane])
         finally:
-            self._ring.use_stream(self._stream.ptr)
-            for side in sides:
-                main.wait_event(self._mark(side))
-            graph = main.end_capture()
-        return cast(Callable[[], object], graph.launch)
-
-    def _mark(self, stream: Any) -> object:
-        return stream.record(self.xp.cuda.Event(disable_timing=True))
+            self._ring.use_graph(None)
+        graph.finish()
+        current_stream = self.xp.cuda.get_current_stream
+        return lambda: graph.launch(current_stream().ptr)
 
     def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
         cuda = self.xp.cuda
@@ -223,6 +232,24 @@ class CudaBackend(Backend):
         if like == "torch":
             return import_optional("torch").from_dlpack(array)
         return array.get() if like == "numpy" else array
+
+
+def _stream_of(cuda: Any, handle: int) -> Any:
+    if not handle:
+        return cuda.Stream.null
+    if hasattr(cuda.Stream, "from_external"):
+        return cuda.Stream.from_external(_ForeignStream(handle))
+    return cuda.ExternalStream(handle)  # CuPy 13
+
+
+def _incomplete_cupy(error: BaseException) -> DeviceError:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    cause = next((line for line in lines if "error" in line), lines[0])
+    return DeviceError(
+        f"CuPy cannot compile or run its own kernels ({cause}). It needs NVRTC, CUDA's headers and "
+        "cuFFT: install fhe_gpu with its [cuda] extra, or [cuda12] beside cupy-cuda12x, or name "
+        "a toolkit in CUDA_PATH."
+    )
 
 
 def _upload(cupy: Any, pool: Pool, data: memoryview) -> Array:

@@ -11,7 +11,7 @@ from .base import Backend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
 from .gpus import find_gpu
-from .tuning import Engines, load_tuning
+from .tuning import Engines, MissingEngineError, load_tuning
 
 
 def open_backend(
@@ -24,10 +24,10 @@ def open_backend(
         return CpuBackend(log_n, primes)
     try:
         card = find_gpu(int(match[1]) if match[1] else None)
-        tuning = load_tuning(card.name, log_n).overridden(engines)
+        tuning = load_tuning(card.name, log_n).within(card).overridden(engines)
         return CudaBackend(log_n, primes, card, tuning, key_memory)
     except DeviceError as error:
-        if match[0] != "auto":
+        if match[0] != "auto" or isinstance(error, MissingEngineError):
             raise
         if _gpu_is_visible():
             message = f'Running on the CPU, because {error} Pass device="cpu" to silence this.'

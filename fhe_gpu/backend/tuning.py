@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ..checks import flag, one_of
+from ..errors import DeviceError
+from .gpus import Gpu
 
 # In the order of the enums in csrc/cuda/tables.hpp.
 NTT_ENGINES = ("butterfly", "int8", "fp64", "fused")
 BCONV_ENGINES = ("cuda", "int8", "fp64")
 
 SHIPPED = Path(__file__).with_name("tuned.json")
+
+
+class MissingEngineError(DeviceError):
+    """An engine that was asked for by name, so that not even "auto" turns to the CPU."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,25 @@ class Tuning:
         if engines.inner_product != "auto":
             tuning = replace(tuning, fp64_fill=0 if engines.inner_product == "fp64" else 101)
         return tuning
+
+    def needing_fp64(self) -> dict[str, str]:
+        """The choices that run on FP64 tensor cores, each with its keyword of ``Context``."""
+        engines = {"rows": "ntt", "columns": "ntt", "bconv": "bconv"}
+        found = {name: key for name, key in engines.items() if getattr(self, name) == "fp64"}
+        return found | ({"fp64_fill": "inner_product"} if self.fp64_fill <= 100 else {})
+
+    def within(self, card: Gpu) -> "Tuning":
+        """With defaults for what the card, or this build, lacks."""
+        lacking = {} if card.has_fp64_mma else self.needing_fp64()
+        return replace(self, **{name: getattr(Tuning, name) for name in lacking})
+
+    def require_of(self, card: Gpu) -> None:
+        if not card.has_fp64_mma and (keys := dict.fromkeys(self.needing_fp64().values())):
+            named = " and ".join(f'{key}="fp64"' for key in keys)
+            raise MissingEngineError(
+                f"{named} cannot run on {card.name}: its kernels are those for Turing, which has "
+                'no FP64 tensor cores. Use "auto", or another engine.'
+            )
 
     def for_kernels(self) -> tuple[int, ...]:
         return (

@@ -233,6 +233,13 @@ class Context:
         words = evaluator.encrypt(level, plaintext._message(level))
         return Ciphertext(evaluator, words, level, plaintext._layout)
 
+    def free_cache(self) -> None:
+        """Give the GPU memory that is cached for reuse back to the driver, CuPy's included.
+
+        Keys, ciphertexts and graphs stay. It waits for the GPU, and does nothing on the CPU.
+        """
+        self._evaluator.backend.free_cache()
+
     def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> dict[str, int]:
         """The names of rotation keys, with their levels."""
         if not isinstance(rotations, Iterable):

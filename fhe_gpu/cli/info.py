@@ -2,7 +2,7 @@
 
 from .. import Context, DeviceError, Parameters, __version__
 from ..backend.cpu import instruction_sets, thread_count
-from ..backend.gpus import find_gpu
+from ..backend.gpus import cuda_extension, find_gpu
 from ..backend.tuning import cache_file
 
 
@@ -12,6 +12,9 @@ def info() -> None:
     try:
         card = find_gpu(None)
         print(f"cuda:   {_try('cuda')}; {card.name}, {card.memory / 2**30:.0f} GiB")
+        extras = ["FP64 tensor cores"] * card.has_fp64_mma + ["clusters"] * card.has_clusters
+        code = f"architecture {card.architecture}, from CUDA {cuda_extension().toolkit}"
+        print(f"code:   {code};", ", ".join([f"{card.shared_memory >> 10} KB shared", *extras]))
     except DeviceError as error:
         print(f"cuda:   does not work, because {error}")
     path = cache_file()

@@ -32,21 +32,23 @@ def tune(gpu: int, log_n: Iterable[int]) -> None:
     card = find_gpu(gpu)
     for size in log_n:
         params = Parameters(_DEPTHS[size], log_n=size, security=None)
-        tuning = fastest(partial(_key_switch_time, card, params))
-        tuning = replace(tuning, fp64_fill=_least_winning_fill(card, params))
+        tuning = fastest(partial(_key_switch_time, card, params), card.has_fp64_mma)
+        if card.has_fp64_mma:
+            tuning = replace(tuning, fp64_fill=_least_winning_fill(card, params))
         path = store_tuning(card.name, {size: tuning})
         print(f"2^{size}: {tuning}", flush=True)
     print(f"Stored for {card.name} in {path}")
 
 
-def fastest(time_of: Callable[[Tuning], float]) -> Tuning:
+def fastest(time_of: Callable[[Tuning], float], has_fp64_mma: bool = True) -> Tuning:
     """Varies one choice at a time. The fused engine competes at its best share of tensor warps."""
     time_of = cache(time_of)
     fused = Tuning(rows="fused", columns="fused")
     warps = min(range(1, 8), key=lambda count: time_of(replace(fused, tensor_warps=count)))
     best = Tuning(tensor_warps=warps)
     for name, values in _CHOICES.items():
-        rival = min((replace(best, **{name: value}) for value in values), key=time_of)
+        usable = [value for value in values if has_fp64_mma or value != "fp64"]
+        rival = min((replace(best, **{name: value}) for value in usable), key=time_of)
         if time_of(rival) < _CLEAR_GAIN * time_of(best):
             best = rival
     return best

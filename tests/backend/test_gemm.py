@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import insecure, on_host, residues
-from support.twins import seeded_context
+from support.twins import seeded_context, usable
 
 from fhe_gpu.backend.cpu import CpuBackend, instruction_sets
 from fhe_gpu.backend.protocol import GEMM_ENGINES
@@ -59,6 +59,8 @@ def test_the_cpu_gives_the_integers(instruction_set, shape, rng):
 
 
 def check(target, engine, shape, rng, log_n=12, limbs=1):
+    if not usable(target, [engine]):
+        pytest.skip("no FP64 tensor cores")
     params = insecure(1, log_n)
     primes = (params.levels[0][0], params.levels[1][0])[:limbs]
     cpu, other = (seeded_context(params, name, rotations=None) for name in ("cpu", target))
@@ -85,6 +87,15 @@ def test_each_engine_gives_the_cpus_words(target, engine, shape, rng):
 )
 def test_sums_longer_than_the_pipeline(target, engine, terms, rng):
     check(target, engine, (2, terms, 1, 1, 1), rng)
+
+
+def test_turing_has_int8_products_and_refuses_fp64(rng):
+    check("turing emulator", "int8", (2, 41, 1, 1, 1), rng)
+    params = insecure(1)
+    ring = seeded_context(params, "turing emulator", rotations=None)._evaluator.ring
+    primes = params.levels[0][:1]
+    with pytest.raises(ValueError, match="fp64 engine"):
+        product(ring, primes, *operands(rng, primes, ring.n, 1, 1), "fp64")
 
 
 def test_more_tiles_than_one_band(rng):

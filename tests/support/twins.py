@@ -10,10 +10,24 @@ import pytest
 import fhe_gpu as fhe
 from fhe_gpu.backend import Backend
 from fhe_gpu.backend.cuda import CudaBackend
-from fhe_gpu.backend.gpus import find_gpu
-from fhe_gpu.backend.tuning import Tuning
+from fhe_gpu.backend.gpus import Gpu, find_gpu
+from fhe_gpu.backend.tuning import MissingEngineError, Tuning
 
 from . import on_host
+
+EMULATORS = ["emulator", "small emulator", "turing emulator"]
+
+
+def card_of(target):
+    """What the kernels can use there."""
+    if target == "gpu":
+        return find_gpu(None)
+    cuda, index = pytest.importorskip("fhe_gpu_kernels.emulated.cuda"), EMULATORS.index(target)
+    return Gpu(index, target, 1 << 32, *cuda.abilities(index))
+
+
+def usable(target, engines):
+    return [name for name in engines if name != "fp64" or card_of(target).has_fp64_mma]
 
 
 class EmulatedBackend(Backend):
@@ -24,25 +38,29 @@ class EmulatedBackend(Backend):
     def __init__(self, log_n, primes, tuning, card):
         super().__init__(log_n, primes)
         cuda = pytest.importorskip("fhe_gpu_kernels.emulated.cuda")
+        tuning.require_of(card)
         self.fuses = tuning.fp64_fill > 0
 
         def upload(data):
             return Backend.keep(Backend.__new__(Backend), np.frombuffer(data, np.uint8))
 
-        self._use(cuda.Ring(log_n, primes, self.roots, card, tuning.for_kernels(), upload))
+        self._use(cuda.Ring(log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload))
 
     def prefers_tensor_product(self, items, digits, parts):
         return not self.fuses
 
 
 def seeded_context(params, target, tuning=None, rotations=(3,), **options):
-    """On "cpu", "gpu", "emulator" or "small emulator". Equal arguments give equal keys."""
+    """On "cpu", "gpu" or one of the emulators. Equal arguments give equal keys."""
 
     def open_backend(_, log_n, primes, engines, key_memory):
         chosen = replace(Tuning().overridden(engines), **tuning or {})
-        if target == "gpu":
-            return CudaBackend(log_n, primes, find_gpu(None), chosen, key_memory)
-        return EmulatedBackend(log_n, primes, chosen, card=int(target == "small emulator"))
+        try:
+            if target == "gpu":
+                return CudaBackend(log_n, primes, card_of(target), chosen, key_memory)
+            return EmulatedBackend(log_n, primes, chosen, card_of(target))
+        except MissingEngineError as error:
+            pytest.skip(str(error))
 
     if target == "cpu":
         ctx = fhe.Context(params, "cpu", **options)
