@@ -136,23 +136,36 @@ def test_the_figures_in_the_docs_are_those_of_the_results(path):
     assert text == report.filled(text), "run python -m benchmarks.report"
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
-def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
+def dumped(*options):
     extension = importlib.util.find_spec("fhe_gpu_kernels.cuda")
     packaged = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
     tool = shutil.which("cuobjdump", path=packaged) or shutil.which("cuobjdump")
     if not extension or not tool:
         pytest.skip("needs the CUDA extension and cuobjdump")
-    listing = subprocess.check_output(
-        [tool, "-sass", "-arch", architecture, extension.origin], text=True
-    )
+    return subprocess.check_output([tool, *options, extension.origin], text=True)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90a"])
+def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
+    listing = dumped("-sass", "-arch", architecture)
     kernels = dict(text.split("\n", 1) for text in listing.split("Function : ")[1:])
     for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product", "DMMA")]:
         assert sum(bool(re.search(engine, name)) for name in kernels) >= 10
         for name, code in kernels.items():
-            assert (instruction in code.replace("IGMMA", "IMMA")) == bool(
-                re.search(engine, name)
-            ), name
+            exists = (architecture, instruction) != ("sm_75", "DMMA")
+            expected = exists and bool(re.search(engine, name))
+            # On Turing, what follows an FP64 product is compiled away.
+            if architecture != "sm_75" or "Fp64" not in name or instruction == "DMMA":
+                assert (instruction in code.replace("IGMMA", "IMMA")) == expected, name
+
+
+def test_cards_after_hopper_get_clusters_and_overlap_from_ptx():
+    ptx = dumped("-ptx", "-arch", "sm_90")
+    assert "griddepcontrol.wait" in ptx
+    waits = re.findall(r"mbarrier\.try_wait\S*", ptx)
+    assert waits
+    assert all(".cluster." in wait for wait in waits)
+    assert sum(".relaxed." in wait for wait in waits) == ptx.count("fence.acquire.sync_restrict")
 
 
 @pytest.mark.parametrize(
