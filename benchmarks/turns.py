@@ -19,7 +19,7 @@ def in_turns(jobs: Mapping[_Key, Callable[[], Any]]) -> dict[_Key, Any]:
     count = max(min(len(jobs), _MOST_PROCESSES, cores * 3 // 4), 1)
     with (
         mock.patch.dict(os.environ, OMP_NUM_THREADS=str(cores // count)),
-        spawn.Pool(count, _share, [spawn.Lock()]) as pool,
+        spawn.Pool(count, share, [spawn.Lock()]) as pool,
     ):
         running = {key: pool.apply_async(job) for key, job in jobs.items()}
         return {key: job.get() for key, job in running.items()}
@@ -36,6 +36,6 @@ def gpu() -> Iterator[None]:
         cupy.get_default_memory_pool().free_all_blocks()
 
 
-def _share(lock: Any) -> None:
+def share(lock: Any) -> None:
     global _lock
     _lock = lock
