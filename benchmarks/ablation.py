@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -68,6 +69,7 @@ def _without(technique: str | None) -> Iterator[None]:
 
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(fhe, "Context", context))
+        patches.enter_context(mock.patch("fhe_gpu.backend.devices._live", WeakValueDictionary()))
         if technique == "clusters":
             patches.enter_context(
                 mock.patch("fhe_gpu.backend.devices.load_tuning", lambda *_: Tuning(clusters=False))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fhe_gpu as fhe
+from fhe_gpu.backend import devices
 from fhe_gpu.backend.gpus import find_gpu
 
 
@@ -23,6 +24,14 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _private_back_ends():
+    """Tests tamper with back ends, so a test's new contexts share none with any others."""
+    devices._live.clear()
+    yield
+    devices._live.clear()
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -62,13 +62,9 @@ class Backend(Watched):
     def words(self, limbs: int, items: int, parts: int) -> Array:
         return self.allocate((limbs, items, parts, self.n), np.uint32)
 
-    def key_words(self, limbs: int, items: int) -> Array:
-        """Room for a key. Only kernels may touch it."""
-        return self.words(limbs, items, 2)
-
     def key_allocator(self, allowance: int | None) -> Callable[[int, int], Array]:
         """Of (limbs, items): room for a key of one key set. Only kernels may touch it."""
-        return self.key_words
+        return lambda limbs, items: self.words(limbs, items, 2)
 
     def release_unused(self) -> None:
         """Gives cached memory back to the system."""

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -16,6 +17,7 @@ from ..params import Primes
 from .base import MOST_SCRATCH, Backend, Shape
 from .calls import Launch
 from .gpus import Gpu, cuda_extension, process
+from .key_memory import KeyMemory
 from .libraries import import_optional, is_instance, plain_tensor
 from .pool import Pool
 from .protocol import Array
@@ -36,14 +38,12 @@ class CudaBackend(Backend):
     """Runs on the caller's current stream.
 
     When that stream changes, the new one first waits for the old. With a pool of its own, that
-    makes every array of a context safe to use, and to drop, on any stream and thread.
+    makes every array of its contexts safe to use, and to drop, on any stream and thread.
     """
 
     replays = True
 
-    def __init__(
-        self, log_n: int, primes: Primes, card: Gpu, tuning: Tuning, key_memory: int | None = None
-    ) -> None:
+    def __init__(self, log_n: int, primes: Primes, card: Gpu, tuning: Tuning) -> None:
         super().__init__(log_n, primes)
         tuning.require_of(card)
         self.xp = cupy = import_optional("cupy")
@@ -54,7 +54,7 @@ class CudaBackend(Backend):
         self._index = card.ordinal
         # What lasts has a pool of its own, so that it pins none of the blocks that come and go.
         self._pool, self._lasting = Pool(cupy), Pool(cupy)
-        self._key_room = math.inf if key_memory is None else key_memory
+        self._key_pools = weakref.WeakSet[Pool]()
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
         self._stream = cupy.cuda.Stream.null
@@ -121,11 +121,11 @@ class CudaBackend(Backend):
             raise _incomplete_cupy(error) from error
 
     def _out_of_memory(self, needed: int) -> OutOfMemoryError:
-        held = self._pool.used_bytes() + self._lasting.used_bytes()
+        held = sum(pool.used_bytes() for pool in self._pools())
         return OutOfMemoryError(
-            f"{self.name} is out of memory: {needed / 2**20:,.0f} MiB more were needed, and this "
-            f"context holds {held / 2**20:,.0f} MiB. Use a smaller batch, drop unneeded "
-            "ciphertexts, or leave keys in host memory with Context(key_memory=...)."
+            f"{self.name} is out of memory: {needed / 2**20:,.0f} MiB more were needed, and "
+            f"contexts of these parameters hold {held / 2**20:,.0f} MiB. Use a smaller batch, drop "
+            "unneeded ciphertexts, or leave keys in host memory with Context(key_memory=...)."
         )
 
     @contextmanager
@@ -150,27 +150,19 @@ class CudaBackend(Backend):
         memory = self._pool.malloc(4 * limbs * items * parts * self.n)
         return self.xp.ndarray((limbs, items, parts, self.n), _WORD, memory)
 
-    def key_words(self, limbs: int, items: int) -> Array:
-        """Beyond the allowance, in pinned host memory, which kernels read across the bus."""
-        cuda, shape = self.xp.cuda, (limbs, items, 2, self.n)
-        size = 4 * math.prod(shape)
-        if size <= self._key_room:
-            try:
-                memory = self._lasting.malloc(size)
-            except MemoryError:
-                self.release_unused()
-                memory = self._lasting.malloc(size)
-            self._key_room -= size
-        else:
-            pinned = cuda.PinnedMemory(size, cuda.runtime.hostAllocMapped)
-            memory = cuda.MemoryPointer(
-                cuda.UnownedMemory(pinned.ptr, size, pinned, self._index), 0
-            )
-        return self.xp.ndarray(shape, _WORD, memory)
+    def key_allocator(self, allowance: int | None) -> Callable[[int, int], Array]:
+        memory = KeyMemory(self.xp, self._index, self.n, allowance, self.release_unused)
+        with self._lock:
+            self._key_pools.add(memory.pool)
+        return memory
+
+    def _pools(self) -> list[Pool]:
+        with self._lock:
+            return [self._pool, self._lasting, *self._key_pools]
 
     def release_unused(self) -> None:
-        self._pool.release_unused()
-        self._lasting.release_unused()
+        for pool in self._pools():
+            pool.release_unused()
 
     def free_cache(self) -> None:
         with self:

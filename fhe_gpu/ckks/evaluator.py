@@ -50,9 +50,7 @@ class Evaluator:
     def open(params: Parameters, options: Options) -> "Evaluator":
         """With an empty key set."""
         primes = key_primes(params) + (options.klss.auxiliary if options.klss else ())
-        backend = open_backend(
-            options.device, params.log_n, primes, options.engines, options.key_memory
-        )
+        backend = open_backend(options.device, params.log_n, primes, options.engines)
         device_ring = shared_ring(params, backend, options.klss)
         return Evaluator(device_ring, KeySet(device_ring.ring, params, options.key_memory), options)
 

@@ -53,11 +53,11 @@ class EmulatedBackend(Backend):
 def seeded_context(params, target, tuning=None, rotations=(3,), **options):
     """On "cpu", "gpu" or one of the emulators. Equal arguments give equal keys."""
 
-    def open_backend(_, log_n, primes, engines, key_memory):
+    def open_backend(_, log_n, primes, engines):
         chosen = replace(Tuning().overridden(engines), **tuning or {})
         try:
             if target == "gpu":
-                return CudaBackend(log_n, primes, card_of(target), chosen, key_memory)
+                return CudaBackend(log_n, primes, card_of(target), chosen)
             return EmulatedBackend(log_n, primes, chosen, card_of(target))
         except MissingEngineError as error:
             pytest.skip(str(error))
