@@ -146,4 +146,4 @@ def profile() -> Iterator[Profile]:
 def _operation(call: Call) -> str:
     if call.kernel != "switch_key":
         return _OPERATIONS[call.kernel]
-    return "multiply" if call.arguments["move"] == 1 else "rotate or conjugate"
+    return "multiply" if call.arguments["galois_inverse"] == 1 else "rotate or conjugate"

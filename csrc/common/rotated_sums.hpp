@@ -7,7 +7,7 @@
 
 namespace fhe {
 
-// x, key, pull, factors
+// x, key, Galois element, factors
 using RotationSpec = std::tuple<View, View, Word, std::vector<int>>;
 
 struct RotatedSums {
@@ -15,7 +15,7 @@ struct RotatedSums {
 
   struct Rotation {
     View x, key;
-    Word pull;
+    Word galois;
     int factors[kSums];
   };
 
@@ -37,9 +37,10 @@ struct RotatedSums {
     require(count <= kRotations && out.parts <= 2 * kSums, "too many rotations or sums");
     require(log_run != 1, "a run of two words cannot be compressed");
     for (int r = 0; r < count; r++) {
-      const auto& [x, key, pull, factors] = specs[r];
-      require(pull % 4 == 1 && 2 * int(factors.size()) == out.parts, "not a rotation for each sum");
-      rotations[r] = {x, key, pull, {}};
+      const auto& [x, key, galois, factors] = specs[r];
+      require(galois % 4 == 1 && 2 * int(factors.size()) == out.parts,
+              "not a rotation for each sum");
+      rotations[r] = {x, key, galois, {}};
       std::copy(factors.begin(), factors.end(), rotations[r].factors);
     }
   }

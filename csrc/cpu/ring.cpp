@@ -140,14 +140,15 @@ void Ring::convert(const Conversion& conversion, View out, View x, int parts, Vi
   });
 }
 
-void Ring::divide(const Conversion& conversion, View out, View x, Word move, View space) const {
+void Ring::divide(const Conversion& conversion, View out, View x, Word galois_inverse,
+                  View space) const {
   const ConversionPlan& plan = conversion.plan;
   Scratch scratch(space, n);
   const View y = decompose(plan, x, out.items, out.parts, scratch);
-  const View unmoved = move == 1 ? out : scratch.take(out.limbs, out.items, out.parts);
-  std::vector<int> moved(move == 1 ? 0 : n);
+  const View unmoved = galois_inverse == 1 ? out : scratch.take(out.limbs, out.items, out.parts);
+  std::vector<int> moved(galois_inverse == 1 ? 0 : n);
   for (int i = 0; i < int(moved.size()); i++) {
-    moved[position(i)] = position(moved_index(i, move, log_n));
+    moved[position(i)] = position(moved_index(i, galois_inverse, log_n));
   }
   for_each(out.limbs, out.items, out.parts, [&](int i, int item, int part) {
     const Limb& target = plan.targets[i];
@@ -180,7 +181,7 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& op) const {
   std::vector<int> sources(std::size_t(op.count) * n);
   for_each(op.count, 1, 1, [&](int r, int, int) {
     for (int i = 0; i < n; i++) {
-      sources[r * n + position(i)] = position(moved_index(i, op.rotations[r].pull, log_n));
+      sources[r * n + position(i)] = position(moved_index(i, op.rotations[r].galois, log_n));
     }
   });
   const std::vector<Word> ones(kRow, 1);
@@ -196,7 +197,7 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& op) const {
 
     for (int row = 0; row < n; row += kRow) {
       for (int k = 0; k < 2 * op.count; k++) {
-        const auto& [x, key, pull, factors] = op.rotations[k / 2];
+        const auto& [x, key, galois, factors] = op.rotations[k / 2];
         const int part = k % 2, *source = &sources[k / 2 * n + row], from = *source & -kRow;
         if (i < x.limbs && part < x.parts) add(x.at(i, item, part) + from, ones.data());
         for (int d = 0; key.data && d < op.digits.size; d++) {

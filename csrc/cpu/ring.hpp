@@ -35,7 +35,8 @@ class Ring : public RingShape {
   void ntt(const Basis& basis, View out, View x) const;
   void intt(const Basis& basis, View out, View x, View scratch) const;
   void convert(const Conversion& conversion, View out, View x, int parts, View scratch) const;
-  void divide(const Conversion& conversion, View out, View x, Word move, View scratch) const;
+  void divide(const Conversion& conversion, View out, View x, Word galois_inverse,
+              View scratch) const;
   void inner_product(const Basis& basis, View out, View raised, View own, View key,
                      const Indices& digits, const Indices& parts, bool on_tensor_cores) const;
 

@@ -41,6 +41,8 @@ class Transform : Shape<LogN> {
   FHE_DEVICE void forward(Word* out, const Word* in) const {
     open();
     take_turn();
+
+    // The top layers, whose results go to the blocks that own their slabs.
     Top top;
     top.template load_runs<Cache::Once>([&](int g, int e) { return in + natural(g, e); });
     top.bring_below(2 * q_.twice, q_);
@@ -53,6 +55,7 @@ class Transform : Shape<LogN> {
           slab % S::kOwnSlabs * kSlabStride + g * (S::kThreads * Top::kWidth / kRow) * kRowStride};
     });
 
+    // Three radix-16 stages: one down a slab's columns, and two along each row.
     Vectors<16> x;
     x.load_runs<Cache::Plain>(columns());
     column_stage(x);
@@ -66,6 +69,8 @@ class Transform : Shape<LogN> {
     FHE_UNROLL
     for (int k = 0; k < 2; k++) load_quads<Cache::Plain>(x.v[k], runs(k));
     last_stage(x);
+
+    // Reduce from below 4q, and store.
     x.each([&](Word& y) { y = q_.below_q(q_.below_2q(y)); });
     FHE_UNROLL
     for (int k = 0; k < 2; k++) store_quads(x.v[k], values(out, k));
@@ -73,6 +78,8 @@ class Transform : Shape<LogN> {
 
   FHE_DEVICE void inverse(Word* out, const Word* in) const {
     take_turn();
+
+    // Three radix-16 stages: two along each row, and one down a slab's columns.
     Vectors<16> x;
     FHE_UNROLL
     for (int k = 0; k < 2; k++) load_quads<Cache::Once>(x.v[k], values(in, k));
@@ -91,6 +98,7 @@ class Transform : Shape<LogN> {
     open();
     column_stage(x);
 
+    // Each block gathers its share of every slab, and finishes with the top layers.
     Word* first = shared_memory() + slab() * kShare + 2 * (threadIdx.x % kSlabThreads);
     exchange(x, first,
              [](int, int row) { return Destination{row * kRow / kShare, row * kRow % kShare}; });

@@ -1,4 +1,5 @@
-// Base conversion as a matrix product between column tiles in shared memory.
+// Base conversion as a matrix product between column tiles in shared memory, as in Jiao et al.,
+// "Neo: Towards Efficient Fully Homomorphic Encryption Acceleration using Tensor Core".
 //
 // One warp's share is 64 positions of kGroup targets, from `terms` rows of words below 2^30. The
 // results are below 3q. Rows up to a multiple of eight, and targets past `last`, meet zero

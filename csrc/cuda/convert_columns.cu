@@ -1,6 +1,9 @@
 // Inverse column passes, base conversion and forward column passes in one kernel. A block takes one
 // column tile of every limb of a job, so the coefficients never leave shared memory. Where a
 // card has too little of it for all the sources, they pass through in chunks.
+//
+// For sources q_i with product Q, and y_i = x_i (Q / q_i)^-1 mod q_i, each target t gets
+//   sum(y_i Q / q_i) - v Q mod t,  where v = round(sum(y_i / q_i)).
 #include "cuda/conversion.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
@@ -96,7 +99,7 @@ __global__ void __launch_bounds__(512, Chunked ? 1 : resident_blocks<Engine>(512
     const bool ends = !Chunked || terms - from <= args.chunk;
     const int count = ends ? job.sources - from : args.chunk;
 
-    // Sources, to coefficients.
+    // Inverse column passes take the sources to the y_i, and their sum gives v.
     for (int i = warp; i < count; i += warps) {
       const Limb limb = sources[from + i];
       Word* row = source_rows + i * kSourceStride;
@@ -110,7 +113,7 @@ __global__ void __launch_bounds__(512, Chunked ? 1 : resident_blocks<Engine>(512
     __syncthreads();
     overflow.add(source_rows, count, ends);
 
-    // Targets, one to a warp.
+    // The matrix product, and then a forward column pass of one target in each warp.
     const int share = warp % kGroup / 2 * kSegment + warp % 2 * 64, group_start = warp & -kGroup;
     const Quad* matrices = args.matrices + job.first_entry + Conversion::group_quads(from);
     const int last = job.targets - 1;

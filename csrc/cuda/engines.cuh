@@ -4,6 +4,9 @@
 // of quad j is at lane(strided) + step(strided, j, e). A pass's first stage is strided; in its
 // second, a quad is four neighbouring elements. Forward stages take and give words below 4q, and
 // inverse stages below 2q.
+//
+// The INT8 and fused engines follow Fan et al., "WarpDrive: GPU-Based Fully Homomorphic Encryption
+// Acceleration Leveraging Tensor and CUDA Cores", and the FP64 engine follows Jiao et al., "Neo".
 #pragma once
 
 #include "cuda/layers.cuh"

@@ -30,15 +30,15 @@ Graph::~Graph() {
   if (graph_) cudaGraphDestroy(graph_);
 }
 
-void Graph::begin_call(int lane, const std::vector<int>& waits) {
-  Tail tail = last_calls_.count(lane) ? calls_[last_calls_[lane]] : Tail{};
+void Graph::begin_call(int stream, const std::vector<int>& waits) {
+  Tail tail = last_calls_.count(stream) ? calls_[last_calls_[stream]] : Tail{};
   for (int call : waits) {
     const Tail& other = calls_.at(call);
     if (other.last) tail.awaited.insert(other.last);
     tail.awaited.insert(other.awaited.begin(), other.awaited.end());
   }
   tail.awaited.erase(tail.last);
-  last_calls_[lane] = calls_.size();
+  last_calls_[stream] = calls_.size();
   calls_.push_back(tail);
 }
 

@@ -14,21 +14,21 @@ struct cudaLaunchConfig_st;
 
 namespace fhe::cuda {
 
-// Its kernels come in calls, which are numbered from 0. A lane is in order, as a stream is.
+// Its kernels come in calls, which are numbered from 0. A stream is a chain of calls.
 class Graph {
  public:
   Graph();
   Graph(const Graph&) = delete;
   ~Graph();
 
-  // The next call follows the last of its lane, and the calls in `waits`.
-  void begin_call(int lane, const std::vector<int>& waits);
+  // The next call follows the last of its stream, and the calls in `waits`.
+  void begin_call(int stream, const std::vector<int>& waits);
   void add(const cudaLaunchConfig_st& config, const void* kernel, void* arguments);
   void finish();
   void launch(std::uintptr_t stream) const;
 
  private:
-  // What a lane's next kernel follows.
+  // What a stream's next kernel follows.
   struct Tail {
     CUgraphNode_st* last = nullptr;
     std::set<CUgraphNode_st*> awaited;
@@ -37,7 +37,7 @@ class Graph {
   CUgraph_st* graph_ = nullptr;
   CUgraphExec_st* runnable_ = nullptr;
   std::vector<Tail> calls_;
-  std::map<int, std::size_t> last_calls_;  // of each lane
+  std::map<int, std::size_t> last_calls_;  // of each stream
 };
 
 }  // namespace fhe::cuda

@@ -1,5 +1,6 @@
 // The key product of transformed digits. At each position it is a matrix product:
-// (items x digits) times (digits x parts of the key).
+// (items x digits) times (digits x parts of the key). That form is from Jiao et al., "Neo: Towards
+// Efficient Fully Homomorphic Encryption Acceleration using Tensor Core".
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/units.cuh"
@@ -68,6 +69,8 @@ __global__ void __launch_bounds__(kThreads)
   FHE_UNROLL
   for (int i = 0; i < 32; i++) sums[i / 8][i / 4 % 2][i % 4] = Fp64::start(0, in.q);
   take_turn();
+
+  // Eight digits at a time, against the low and the high 15 bits of the key.
   for (int step = 0; step < args.digits.size; step += 8) {
     Quad x[4] = {}, key[2] = {};
     FHE_UNROLL
@@ -87,6 +90,8 @@ __global__ void __launch_bounds__(kThreads)
       mma(sums[e][1], a, Fp64::operand(key[0].at[e] >> 15), Fp64::operand(key[1].at[e] >> 15));
     }
   }
+
+  // Join the two planes, reduce and store.
   FHE_UNROLL
   for (int i = 0; i < 4; i++) {
     const int item = first + i / 2 * 8, part = first_part + 2 * t + i % 2;

@@ -58,13 +58,13 @@ struct ForwardRowsArguments {
 };
 void launch_forward_rows(Device&, NttEngine, const ForwardRowsArguments&);
 
-// x * factor - lowered, for half-done `lowered`, with exponents multiplied by
-// `move`.
+// The end of ModDown or a rescale: x * factor - lowered, for half-done `lowered`. Then X -> X^g,
+// where `galois_inverse` is g^-1 mod 2N.
 struct DivideRowsArguments {
   Tables tables;
   LimbList targets;
   View out, x, lowered;
-  Word move;
+  Word galois_inverse;
 };
 void launch_divide_rows(Device&, NttEngine, const DivideRowsArguments&);
 
@@ -87,13 +87,13 @@ struct SwitchRowsArguments {
   Tables tables;
   LimbList limbs;
   View out, a, b, raised, key, lowered;
-  Word move;
+  Word galois_inverse;
   Indices digits;
 };
 void launch_switch_rows(Device&, NttEngine, const SwitchRowsArguments&);
 
-// The key product of `rows`, whose a is the switched part alone, plus part 0 of x; moved, and then
-// added to `plus`.
+// The key product of `rows`, whose a is the switched part alone, plus part 0 of x; through
+// X -> X^g, and then added to `plus`.
 struct ExtendedRowsArguments {
   SwitchRowsArguments rows;
   View x, plus;

@@ -100,12 +100,13 @@ void Ring::convert(const Conversion& c, View out, View x, int parts, View space)
   launch_forward_rows(device, tuning_.rows, {tables_, list(c.targets), out, parts});
 }
 
-void Ring::divide(const Conversion& c, View out, View x, Word move, View space) {
+void Ring::divide(const Conversion& c, View out, View x, Word galois_inverse, View space) {
   Scratch scratch(space, n);
   const View lowered = scratch.take(out.limbs, out.items, out.parts);
   convert_columns(c, lowered, inverse_rows(c.sources, x, {}, out.items, out.parts, scratch),
                   Form::HalfDone);
-  launch_divide_rows(device, tuning_.rows, {tables_, list(c.targets), out, x, lowered, move});
+  launch_divide_rows(device, tuning_.rows,
+                     {tables_, list(c.targets), out, x, lowered, galois_inverse});
 }
 
 void Ring::inner_product(const Basis& basis, View out, View raised, View own, View key,
@@ -125,7 +126,7 @@ void Ring::gemm(const Basis& basis, const Gemm& op, int engine, View scratch) {
 }
 
 void Ring::switch_key(const Conversion& up, const Conversion& down, View out, View a, View b,
-                      View key, const Indices& digits, Word move, View space) {
+                      View key, const Indices& digits, Word galois_inverse, View space) {
   const Job& digit = up.plan.jobs.at(0);
   Scratch scratch(space, n);
   const View removed = scratch.take(down.sources.size, out.items, 2);
@@ -134,23 +135,29 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
   const View lowered = Scratch(scratch).take(out.limbs, out.items, 2);
   raised.limbs +=
       scratch.take(digit.sources + digit.targets - a.limbs, out.items, digits.size).limbs;
+
+  // ModUp.
   const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
   convert_columns(up, raised, switched, b.data ? Form::HalfDoneMontgomery : Form::HalfDone);
+  // The key product for the primes that ModDown removes, and their conversion to the rest.
   launch_switch_rows(device, tuning_.rows,
                      {tables_, list(down.sources), removed, a, b, raised, key, {}, 1, digits});
   convert_columns(down, lowered, removed, Form::HalfDoneMontgomery);
-  launch_switch_rows(device, tuning_.rows,
-                     {tables_, list(down.targets), out, a, b, raised, key, lowered, move, digits});
+  // The key product for the rest, the end of ModDown, and the automorphism.
+  launch_switch_rows(
+      device, tuning_.rows,
+      {tables_, list(down.targets), out, a, b, raised, key, lowered, galois_inverse, digits});
 }
 
 void Ring::rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
-                           View plus, View key, const Indices& digits, Word move, View space) {
+                           View plus, View key, const Indices& digits, Word galois_inverse,
+                           View space) {
   Scratch scratch(space, n);
   const View raised = scratch.take(out.limbs, out.items, digits.size);
   convert_columns(up, raised, inverse_rows(up.sources, own, {}, out.items, 1, scratch),
                   Form::HalfDone);
-  const SwitchRowsArguments rows{
-      tables_, list(basis.on_device), out, own, {}, raised, key, {}, move, digits};
+  const SwitchRowsArguments rows{tables_, list(basis.on_device), out,   own, {}, raised, key,
+                                 {},      galois_inverse,        digits};
   launch_extended_rows(device, tuning_.rows, {rows, x, plus});
 }
 

@@ -39,15 +39,16 @@ class Ring : public RingShape {
   void ntt(const Basis& basis, View out, View x);
   void intt(const Basis& basis, View out, View x, View scratch);
   void convert(const Conversion& conversion, View out, View x, int parts, View scratch);
-  void divide(const Conversion& conversion, View out, View x, Word move, View scratch);
+  void divide(const Conversion& conversion, View out, View x, Word galois_inverse, View scratch);
   void inner_product(const Basis& basis, View out, View raised, View own, View key,
                      const Indices& digits, const Indices& parts, bool on_tensor_cores);
   void rotated_sums(const Basis& basis, const RotatedSums& sums);
   void gemm(const Basis& basis, const Gemm& op, int engine, View scratch);
   void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
-                  const Indices& digits, Word move, View scratch);
+                  const Indices& digits, Word galois_inverse, View scratch);
   void rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
-                       View plus, View key, const Indices& digits, Word move, View scratch);
+                       View plus, View key, const Indices& digits, Word galois_inverse,
+                       View scratch);
 
   Device device;
 

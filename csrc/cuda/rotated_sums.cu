@@ -31,7 +31,7 @@ struct Lane {
   const Limb& limb;
   const Modulus q = limb.q;
 
-  // The rotation's two parts at `at`, before they move: over 2^32 and below q.
+  // The rotation's two parts at `at`, before X -> X^g: over 2^32 and below q.
   FHE_DEVICE void unmoved(Quad (&parts)[2], const RotatedSums::Rotation& r, int at) const {
     FHE_UNROLL
     for (int part = 0; part < 2; part++) {
@@ -70,7 +70,7 @@ struct Lane {
   }
 
   FHE_DEVICE void rotated(Quad (&parts)[2], const RotatedSums::Rotation& r) const {
-    const int from = moved_index(index, r.pull, log_n);
+    const int from = moved_index(index, r.galois, log_n);
     unmoved(parts, r, position((from & -kSet) | (index & (kSet - 1))));
     const int lane = (from >> 4 & 7) | (from & 12) << 1;
     FHE_UNROLL
@@ -105,6 +105,8 @@ __global__ void __launch_bounds__(32 * kWarps, Count > 1 ? 3 : 4)
   const Modulus& q = lane.q;
   Sums sums[Count] = {};
   take_turn();
+
+  // Each baby step's key product and automorphism, times its diagonal of every sum.
   _Pragma("unroll 1") for (int r = 0; r < op.count; r++) {
     Quad factors[Count], parts[2];
     FHE_UNROLL
@@ -118,6 +120,8 @@ __global__ void __launch_bounds__(32 * kWarps, Count > 1 ? 3 : 4)
       if (r % 8 == 7) fold(sums[s], q);
     }
   }
+
+  // Reduce, undo the two Montgomery divisions by 2^32, and add `plus`.
   FHE_UNROLL
   for (int part = 0; part < 2 * Count; part++) {
     const auto at = [&](const View& view) {

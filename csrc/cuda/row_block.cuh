@@ -27,16 +27,16 @@ struct RowBlock {
              limb.prime, q) {}
 
   // Stores x * factor - v, for any x and half-done v. `spare` is as in RowPass::moved.
-  FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, Words& v, Word move,
-                                 Word* spare) const {
+  FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, Words& v,
+                                 Word galois_inverse, Word* spare) const {
     pass.forward(v);
     each_word(v, [&](int j, int e, Word& y) {
       y = q.below_q(q.below_2q(q.mul_lazy(x[4 * j + e], factor) - q.below_2q(y) + q.twice));
     });
-    if (move == 1) {
+    if (galois_inverse == 1) {
       pass.store_values(v, out);
     } else {
-      const Quad to = pass.moved(v, move, spare);
+      const Quad to = pass.moved(v, galois_inverse, spare);
       store_quads(v, [&](int j) { return out + to.at[j]; });
     }
   }

@@ -44,9 +44,9 @@ class RowPass {
 
   FHE_DEVICE void store_values(const Words& v, Word* limb) const { store_quads(v, values(limb)); }
 
-  // Multiplies exponents by `move`, and gives each quad's new position. The 16 words of a vector go
-  // to another vector, in a rotated order; `spare` is kRowTile words of shared memory for that.
-  FHE_DEVICE Quad moved(Words& v, Word move, Word* spare) const {
+  // X -> X^g, from g^-1 mod 2N. It gives each quad's new position. The 16 words of a vector go to
+  // another vector, in a rotated order; `spare` is kRowTile words of shared memory for that.
+  FHE_DEVICE Quad moved(Words& v, Word galois_inverse, Word* spare) const {
     const Place lane = engine_.lane(false);
     const auto vector = [&](int j) {
       return 32 * warp() + lane.vector + engine_.step(false, j, 0).vector;
@@ -59,10 +59,11 @@ class RowPass {
     };
     int first[4];
     FHE_UNROLL
-    for (int j = 0; j < 4; j++) first[j] = moved_index(start() + 16 * vector(j), move, log_n_);
+    for (int j = 0; j < 4; j++)
+      first[j] = moved_index(start() + 16 * vector(j), galois_inverse, log_n_);
     __syncwarp();
     store_words(v, [&](int j, int e) {
-      return slot(j, reverse_bits(first[j], 4) + reverse_nibble(element(j, e)) * move);
+      return slot(j, reverse_bits(first[j], 4) + reverse_nibble(element(j, e)) * galois_inverse);
     });
     __syncwarp();
     load_words<Cache::Plain>(v,

@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
     block.pass.template load_values<Cache::Once>(x, args.x.at(origin, block.item, block.part));
   }
   block.store_quotient(args.out.at(block.index, block.item, block.part), x, block.limb.factor, v,
-                       args.move, shared_memory() + kExchangeWords);
+                       args.galois_inverse, shared_memory() + kExchangeWords);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // The row kernels of a key switch: forward passes of all digits and their products with the key,
-// summed in registers, so that neither the transformed digits nor the sums reach memory.
+// summed in registers, so that neither the transformed digits nor the sums reach memory. This is
+// the sequential fusion of Choi, Kim and Ahn, "Cheddar: A Swift Fully Homomorphic Encryption
+// Library Designed for GPU Architectures".
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/row_block.cuh"
@@ -111,6 +113,7 @@ class KeyProduct {
   Wide sums_[2][16] = {};
 };
 
+// First for the primes that ModDown removes; then, as `Final`, for those that remain.
 template <class Engine, bool Final>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 64))
     switch_rows(const __grid_constant__ SwitchRowsArguments args) {
@@ -122,19 +125,24 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   // multiply them while that kernel still runs.
   if constexpr (!Final) await_previous();
   admit_next();
+
+  // The key product, which is zero for a prime that the input lacks.
   if (block.limb.origin >= 0) {
     KeyProduct<Engine>(block, queue, args).compute(x, second, Final ? lowered(0) : nullptr);
   } else if constexpr (Final) {
     await_previous();
     queue.request_columns(lowered(0));
   }
+
+  // Each part finishes ModDown and takes the automorphism, or starts ModDown's inverse transform.
   _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
     Word* out = args.out.at(block.index, block.item, part);
     if constexpr (Final) {
       Words v;
       queue.take_columns(v);
       if (part == 0) queue.request_columns(lowered(1));
-      block.store_quotient(out, x, block.limb.montgomery_factor, v, args.move, queue.spare());
+      block.store_quotient(out, x, block.limb.montgomery_factor, v, args.galois_inverse,
+                           queue.spare());
     } else {
       each_word(x, [&](int, int, Word& word) { word = block.q.below_2q(word); });
       block.pass.inverse(x, out);
@@ -143,6 +151,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   }
 }
 
+// A giant step of BSGS: a rotation whose result stays modulo QP.
 template <class Engine>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThreads, 64))
     extended_rows(const __grid_constant__ ExtendedRowsArguments args) {
@@ -152,12 +161,16 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const Modulus& q = block.q;
   Words x, second, addend;
   take_turn();
+
+  // The key product, plus the part that is not switched.
   KeyProduct<Engine, false>(block, queue, rows).compute(x, second, nullptr);
   block.pass.template load_values<Cache::Once>(addend, args.x.at(block.index, block.item, 0));
   each_word(x, [&](int j, int e, Word& y) { y = q.add(q.mul(y, q.radix), addend[4 * j + e]); });
   __syncthreads();
+
+  // Each part takes the automorphism, and is added to `plus`.
   _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
-    const Quad to = block.pass.moved(x, rows.move, queue.spare());
+    const Quad to = block.pass.moved(x, rows.galois_inverse, queue.spare());
     if (args.plus.data) {
       const Word* plus = args.plus.at(block.index, block.item, part);
       load_quads<Cache::Once>(addend, [&](int j) { return plus + to.at[j]; });

@@ -107,12 +107,12 @@ class Call(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A call of a graph. It follows the earlier calls of its lane, and those that it waits for."""
+    """A call of a graph. It follows the earlier calls of its stream, and those that it awaits."""
 
     call: Call
-    lane: int
+    stream: int
     waits: list[int]
-    finished: list[int]  # the last call of each lane that has finished when it starts
+    finished: list[int]  # the last call of each stream that has finished when it starts
 
 
 @cache

@@ -182,14 +182,14 @@ class CudaBackend(Backend):
         return self.xp.ndarray(shape, dtype, self.xp.cuda.MemoryPointer(memory, offset), strides)
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], object]:
-        """Each lane is a branch of the graph."""
+        """Each stream is a branch of the graph."""
         if not launches:
             return lambda: None
         graph = self._extension.Graph()
         self._ring.use_graph(graph)
         try:
-            for call, lane, waits, _ in launches:
-                graph.begin_call(lane, waits)
+            for call, stream, waits, _ in launches:
+                graph.begin_call(stream, waits)
                 call.run(self._ring)
         finally:
             self._ring.use_graph(None)

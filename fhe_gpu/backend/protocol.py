@@ -28,8 +28,8 @@ class Limb(NamedTuple):
     prime: int  # its index in the ring
     limb: int  # where a source is read or a target is written ...
     part: int = 0  # ... counting parts from here
-    factor: int = 1  # multiplies a source, or the limb that a division subtracts from
-    origin: int = -1  # that limb's index in the dividend, or -1 if the dividend lacks the prime
+    factor: int = 1  # multiplies a source, or the limb that ModDown subtracts from
+    origin: int = -1  # that limb's index in ModDown's input, or -1 if that lacks the prime
     owner: int = -1  # the digit that holds this prime
     key_limb: int = 0  # the prime's index in a key
 
@@ -101,10 +101,12 @@ class Kernels(Protocol):
     def convert(self, plan: Conversion, out: Array, x: Array, parts: int, scratch: Array) -> None:
         """Converts ``parts`` consecutive parts. Limbs of ``out`` that are no target are left."""
 
-    def divide(self, plan: Conversion, out: Array, x: Array, move: int, scratch: Array) -> None:
-        """x * factor minus the conversion of x, then the automorphism X -> X^(1 / move).
+    def divide(
+        self, plan: Conversion, out: Array, x: Array, galois_inverse: int, scratch: Array
+    ) -> None:
+        """ModDown or a rescale: x * factor minus the conversion of x. Then X -> X^g.
 
-        Needs scratch space for the conversion and for ``out``.
+        ``galois_inverse`` is g^-1 mod 2N. Needs scratch space for the conversion and for ``out``.
         """
 
     def inner_product(
@@ -137,10 +139,10 @@ class Kernels(Protocol):
     ) -> None:
         """Parts 2s and 2s + 1 are those of ``plus``, and each rotation times its factor s.
 
-        A rotation (x, key, pull, factors) is x, plus ``inner_product`` with the key if there is
-        one, through X -> X^pull. Limbs that x lacks are zero. A factor is an item of ``plain``, or
-        1 if that is None; -1 is zero. Unless ``log_run`` is 0, word i of ``plain`` is the value at
-        every index j with j >> log_run = i.
+        A rotation (x, key, g, factors) is x, plus ``inner_product`` with the key if there is one,
+        through X -> X^g for the Galois element g. Limbs that x lacks are zero. A factor is an item
+        of ``plain``, or 1 if that is None; -1 is zero. Unless ``log_run`` is 0, word i of ``plain``
+        is the value at every index j with j >> log_run = i.
         """
 
     def gemm(
@@ -171,7 +173,7 @@ class FusedKernels(Kernels, Protocol):
         b: Array,
         key: Array,
         digits: bytes,
-        move: int,
+        galois_inverse: int,
         scratch: Array,
     ) -> None:
         """The product unless b is None, then ``convert`` of the last part, ``inner_product``,
@@ -188,7 +190,7 @@ class FusedKernels(Kernels, Protocol):
         plus: Array,
         key: Array,
         digits: bytes,
-        move: int,
+        galois_inverse: int,
         scratch: Array,
     ) -> None:
         """``convert`` of ``own``, then ``rotated_sums`` of x with the key and no factor, in three

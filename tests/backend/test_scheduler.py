@@ -14,7 +14,7 @@ TARGETS = ["cpu", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 def replaying(target, params, **options):
-    """Off the GPU, lanes take turns at random, within what their waits allow."""
+    """Off the GPU, streams take turns at random, within what their waits allow."""
     ctx = seeded_context(params, target, rotations=(1, 3), **options)
     backend = ctx._evaluator.backend
     backend.replays = True
@@ -26,7 +26,7 @@ def replaying(target, params, **options):
 def run_out_of_order(backend, launches):
     left, choose = list(range(len(launches))), random.Random(0)
     while left:
-        heads = {launches[i].lane: i for i in reversed(left)}.values()
+        heads = {launches[i].stream: i for i in reversed(left)}.values()
         ready = [i for i in heads if not set(launches[i].waits) & set(left)]
         i = max(ready) if choose.random() < 0.8 else choose.choice(ready)
         launches[i].call.run(backend.kernels)
@@ -96,12 +96,12 @@ def test_a_consumer_follows_its_producer(rng):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-def test_independent_work_overlaps_and_a_chain_keeps_to_one_lane(target, rng):
+def test_independent_work_overlaps_and_a_chain_keeps_to_one_stream(target, rng):
     ctx = replaying(target, insecure(2))
     x = ctx.encrypt(rng.random(8))
-    assert {launch.lane for launch in replayed(ctx, lambda x: [x.rotate(1) + x * x], x)} == {0, 1}
+    assert {launch.stream for launch in replayed(ctx, lambda x: [x.rotate(1) + x * x], x)} == {0, 1}
     chain = replayed(ctx, lambda x: [(x * x).rotate(1) + 1], x)
-    assert not any(launch.lane or launch.waits for launch in chain)
+    assert not any(launch.stream or launch.waits for launch in chain)
 
 
 @pytest.mark.usefixtures("eager_slicing")

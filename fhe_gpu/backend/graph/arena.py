@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ..calls import Launch
-from .lanes import LANES, REACH
+from .streams import REACH, STREAMS
 from .tape import Buffer, buffers_of
 
 
@@ -11,10 +11,10 @@ def offsets_in_arena(
     launches: Sequence[Launch], inputs: Collection[Buffer], outputs: Collection[Buffer]
 ) -> tuple[dict[Buffer, int], int]:
     """Each buffer gets the first gap that no unfinished launch uses. Then comes the total size."""
-    last: dict[Buffer, dict[int, int]] = {buffer: {} for buffer in inputs}  # its use in each lane
+    last: dict[Buffer, dict[int, int]] = {buffer: {} for buffer in inputs}  # its use in each stream
     for i, launch in enumerate(launches):
         for buffer in buffers_of(launch.call):
-            last.setdefault(buffer, {})[launch.lane] = i
+            last.setdefault(buffer, {})[launch.stream] = i
     last.update({buffer: {0: len(launches)} for buffer in outputs})
     offsets: dict[Buffer, int] = {}
     recent: list[Buffer] = []
@@ -29,12 +29,12 @@ def offsets_in_arena(
         recent.append(buffer)
 
     def in_use(finished: Sequence[int]) -> list[Buffer]:
-        return [b for b in recent if any(i > finished[lane] for lane, i in last[b].items())]
+        return [b for b in recent if any(i > finished[stream] for stream, i in last[b].items())]
 
     for buffer in dict.fromkeys(inputs):
         place(buffer, recent)
     for i, launch in enumerate(launches):
-        recent[:] = in_use([i - REACH] * LANES)
+        recent[:] = in_use([i - REACH] * STREAMS)
         for buffer in buffers_of(launch.call):
             if buffer not in offsets:
                 place(buffer, in_use(launch.finished))

@@ -63,7 +63,7 @@ def _members(bits: int) -> Iterator[int]:
 def _kind(call: Call) -> Hashable:
     given = call.arguments
     plans = (id(given[name]) for name in ("up", "down", "key"))
-    return *plans, given["move"], given["a"].shape[2], given["b"] is None
+    return *plans, given["galois_inverse"], given["a"].shape[2], given["b"] is None
 
 
 def _joined(calls: list[Call], scratch_bytes: int) -> tuple[Call, _Homes] | None:

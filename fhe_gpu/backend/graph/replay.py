@@ -9,9 +9,9 @@ from ..calls import Call
 from ..protocol import Array
 from .arena import offsets_in_arena
 from .batching import batched
-from .lanes import in_lanes, in_one_lane
 from .ordering import reordered
 from .slicing import sliced
+from .streams import in_one_stream, in_streams
 from .tape import Buffer, View
 
 
@@ -36,7 +36,7 @@ class Graph:
             calls = batched(calls, backend.scratch_bytes)
             calls = [call.mapped(_at_home) for call in calls]
             calls = reordered(sliced(calls, _buffers([*inputs, *drawn, *outputs])))
-        launches = in_lanes(calls) if scheduled else in_one_lane(calls)
+        launches = in_streams(calls) if scheduled else in_one_stream(calls)
         offsets, size = offsets_in_arena(launches, _buffers([*inputs, *drawn]), _buffers(outputs))
         self._backend, self._arena = backend, backend.arena(size)
 
