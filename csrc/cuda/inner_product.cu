@@ -35,6 +35,8 @@ __global__ void __launch_bounds__(kThreads)
   const int at = 4 * (blockIdx.y * kThreads + threadIdx.x);
   Wide sums[Items][8] = {};
   take_turn();
+
+  // Each digit times its two parts of the key, with a fold after every second digit.
   _Pragma("unroll 2") for (int d = 0; d < args.digits.size; d++) {
     const Quad key[2] = {load_quad(in.key(d, part) + at), load_quad(in.key(d, part + 1) + at)};
     FHE_UNROLL
@@ -47,6 +49,8 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
   }
+
+  // Reduce, undo Montgomery's division by 2^32, and store.
   FHE_UNROLL
   for (int i = 0; i < 2 * Items; i++) {
     Quad result;

@@ -75,7 +75,11 @@ __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 *
     }
   };
   take_turn();
+
+  // A forward transform starts with the column pass.
   if constexpr (Forward) columns(half_done, in);
+
+  // The row pass, two warps to a tile.
   for (int tile = warp_index() / 2; tile < n / kRowTile; tile += warps / 2) {
     const RowPass<Engine> pass(args.tables, tiles + warp_index() / 2 * kExchangeWords, tile,
                                limb.prime, q);
@@ -91,6 +95,8 @@ __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 *
       pass.inverse(v, half_done);
     }
   }
+
+  // An inverse transform ends with the column pass.
   if constexpr (!Forward) {
     __syncthreads();
     columns(out, half_done);

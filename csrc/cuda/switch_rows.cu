@@ -24,7 +24,6 @@ class KeyProduct {
     const int digits = args_.digits.size, owner = block_.limb.owner;
     const Word* raised = args_.raised.at(block_.limb.origin, block_.item, 0);
     const Word* key = args_.key.at(block_.limb.key_limb, 0, 0);
-    // The limb's own digit needs no transform, and goes first.
     int digit = owner >= 0 ? owner : 0, left = digits;
     const auto request_next = [&] {
       FHE_UNROLL
@@ -38,6 +37,8 @@ class KeyProduct {
       if (!left && after) await_previous();
       if (next) queue_.request_columns(next);
     };
+
+    // The limb's own digit needs no transform, and goes first.
     Words v;
     if (owner >= 0) {
       request_next();
@@ -46,6 +47,8 @@ class KeyProduct {
     } else {
       queue_.request_columns(raised);
     }
+
+    // Each other digit ends its ModUp with a row pass, while the next one and the key load.
     // The high words start below 3q / 4, and each digit adds less than q.
     _Pragma("unroll 1") for (int room = owner >= 0 ? 3 : 4; room; room = min(left, 2)) {
       _Pragma("unroll 1") for (; room && left; room--) {
@@ -57,6 +60,8 @@ class KeyProduct {
       FHE_UNROLL
       for (int i = 0; i < 32; i++) sums_[i / 16][i % 16] = block_.q.fold(sums_[i / 16][i % 16]);
     }
+
+    // One Montgomery reduction for the whole sum.
     FHE_UNROLL
     for (int i = 0; i < 16; i++) {
       first[i] = block_.q.montgomery(sums_[0][i]);
@@ -70,7 +75,8 @@ class KeyProduct {
                                                    view.at(block_.limb.origin, block_.item, part));
   }
 
-  // Leaves the part that is switched in `v`, below q.
+  // The tensor product (a0 b0, a0 b1 + a1 b0, a1 b1), or without b, the parts of a. Leaves the last
+  // part, which is switched, in `v`, below q.
   FHE_DEVICE void start_with_operands(Words& v) {
     const Modulus& q = block_.q;
     Words a0;

@@ -75,7 +75,8 @@ class _Stages:
     def mod_raise(self, x: Array) -> Array:
         """The coefficients become Q_0 * t, for t = m / ratio + I, under the largest modulus.
 
-        The integers I are small, because the secret is sparse while the modulus is raised.
+        The integers I are small, because the secret is sparse while the modulus is raised: that is
+        sparse-secret encapsulation. If slots are spare, the trace (SubSum) follows.
         """
         evaluator, tables, keys = self.evaluator, self.tables, self.evaluator.keys.named
         x = tables.mod_raise(tables.to_sparse(x, keys["to_sparse"]), keys["from_sparse"])

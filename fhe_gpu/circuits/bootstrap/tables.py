@@ -66,12 +66,13 @@ class BootstrapTables:
         with device_ring.backend, unrecorded():
             self.to_sparse = ModRaise(device_ring.ring, params, 0)
             self.mod_raise = ModRaise(device_ring.ring, params, self.raised)
-            self.ratio, back = self._slim_matrices() if variant.slim else self._usual_matrices()
+            matrices = self._slim_slot_to_coeff if variant.slim else self._usual_slot_to_coeff
+            self.ratio, slot_to_coeff = matrices()
             first = self.start if variant.slim else top
             work = self._coeff_to_slot(np.ones(1))
-            work += [(first - i, matrix, None) for i, matrix in enumerate(back)]
+            work += [(first - i, matrix, None) for i, matrix in enumerate(slot_to_coeff)]
             has_spare_slots = not variant.slim and slots * _SPARE <= params.slots
-            work += self._side_by_side(back[0]) if has_spare_slots else []
+            work += self._side_by_side(slot_to_coeff[0]) if has_spare_slots else []
             self.matrices = [self._encoded(*job) for job in progress("bootstrapping tables", work)]
         forth, count = COEFF_TO_SLOT_LEVELS, COEFF_TO_SLOT_LEVELS + SLOT_TO_COEFF_LEVELS
         usual, extra = self.matrices[:count], self.matrices[count:]
@@ -90,13 +91,13 @@ class BootstrapTables:
         matrix = diagonals.shortest_period(matrix)
         return encode_diagonals(self.device_ring, level, matrix, slots, plan, scale=scale)
 
-    def _slim_matrices(self) -> tuple[float, list[Diagonals]]:
+    def _slim_slot_to_coeff(self) -> tuple[float, list[Diagonals]]:
         """The message ratio, and a SlotToCoeff that also scales the message to Q_0 / ratio."""
         matrices = dft.slot_to_coeff(self.variant.slots, SLOT_TO_COEFF_LEVELS)
         factor = (_headroom(self.device_ring.params) / _SLIM_RATIO) ** (1 / len(matrices))
         return _SLIM_RATIO, [_times(matrix, factor) for matrix in matrices]
 
-    def _usual_matrices(self) -> tuple[float, list[Diagonals]]:
+    def _usual_slot_to_coeff(self) -> tuple[float, list[Diagonals]]:
         """The message ratio, and a unitary SlotToCoeff that also divides by the spreader's phases.
 
         The spreader is ``gain`` times those phases, and scales the message to Q_0 / ratio.
@@ -198,7 +199,7 @@ def bootstrap_steps(
 
 
 def _trace_steps(params: Parameters, slots: int) -> list[int]:
-    """x += rot(x) for each of these clears the coefficients that a sparse message does not use."""
+    """SubSum: x += rot(x) for each step clears the coefficients that a sparse message lacks."""
     return [1 << bits for bits in range(slots.bit_length() - 1, params.log_n - 1)]
 
 
