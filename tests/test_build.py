@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -40,7 +41,8 @@ esac""",
 @pytest.fixture
 def configure(tmp_path):
     """Gives the nvcc that is chosen, its targets, and why there is none."""
-    cmake = shutil.which("cmake") or pytest.skip("needs CMake")
+    installed = shutil.which("cmake", path=sysconfig.get_path("scripts"))
+    cmake = installed or shutil.which("cmake") or pytest.skip("needs CMake")
     (tmp_path / "CMakeLists.txt").write_text(f"""
 cmake_minimum_required(VERSION 3.22)
 project(trial NONE)
