@@ -224,6 +224,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "engines": partial(_engines, "multiply"),
     "transforms": partial(_engines, "NTT"),
     "kernels": _kernels,
+    "cards": lambda: _grid("Build", read("cards"), turned=True),
     "klss": lambda: (
         _grid("", read("klss"), "^(hybrid$|blocks|auto)")
         + "\n\n"
