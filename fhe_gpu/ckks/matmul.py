@@ -38,10 +38,10 @@ def batch_product(
     evaluator.require_levels(_WHAT, 1, level)
     if encoded is None:
         encoded = encoded_matrix(evaluator, matrix, level)
-    wanted = matrix.shape, params.levels[level], scales(params)[level], backend.n, backend.name
-    if (encoded.shape, encoded.primes, encoded.scale, encoded.n, encoded.device) != wanted:
+    wanted = matrix.shape, params.levels[level], scales(params)[level], backend
+    if (encoded.shape, encoded.primes, encoded.scale, encoded.backend) != wanted:
         raise ValueError(
-            "the encoded matrix is for another shape, level, device or parameters. "
+            "the encoded matrix is for another shape, level, device, engine or parameters. "
             f"Encode it for the ciphertext's context at level {level}."
         )
     count = items // columns * rows

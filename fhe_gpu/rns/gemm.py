@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, Backend
 from ..backend.graph import unrecorded
 from ..backend.protocol import GEMM_ENGINES, GEMM_TILE
 from ..cost.gemm import fastest_engine
@@ -26,8 +26,7 @@ class EncodedMatrix(NamedTuple):
     words: Array  # (limbs, 1 or 2 halves, rows, columns)
     primes: Primes
     scale: float
-    n: int
-    device: str
+    backend: Backend  # whose pool holds the words, and frees them when it goes
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,7 +50,7 @@ def encode_matrix(ring: Ring, primes: Primes, matrix: Array, scale: float) -> En
             words = flat[:, :, : matrix.size].reshape(len(primes), halves, *matrix.shape)
         else:
             words = backend.allocate((len(primes), halves, *matrix.shape), np.uint32)
-    return EncodedMatrix(words, primes, scale, ring.n, backend.name)
+    return EncodedMatrix(words, primes, scale, backend)
 
 
 def _residues(ring: Ring, primes: Primes, matrix: Array, scale: float) -> Array:

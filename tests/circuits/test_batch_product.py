@@ -69,6 +69,7 @@ def test_an_encoded_matrix_serves_other_key_sets_and_holds_none(device, rng):
     assert evaluator() is None
     ctx = fhe.Context(insecure(2), device)
     secret = ctx.keygen(rotations=[])
+    assert encoded.backend is ctx._evaluator.backend
     y = product(ctx.encrypt(values), encoded=encoded)
     assert precision_bits(secret.decrypt(y), matrix @ values) > 27
     with pytest.raises(ValueError, match="at level 1"):
