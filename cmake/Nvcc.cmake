@@ -2,7 +2,11 @@
 # CMake's own CUDA language does not know the layout of NVIDIA's Python packages.
 
 get_filename_component(CUDA_SOURCES "${CMAKE_CURRENT_LIST_DIR}/../csrc" ABSOLUTE)
-set(NVCC_FLAGS -O3 -std=c++17 ${FHE_CUDA_FLAGS} -ccbin "${CMAKE_CXX_COMPILER}"
+# nvcc's objects and the host compiler's exchange standard containers, so they need the same ABI.
+separate_arguments(ABI_FLAGS UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+list(FILTER ABI_FLAGS INCLUDE REGEX "^-(stdlib=|D_GLIBCXX_(USE_CXX11_ABI|DEBUG))")
+list(TRANSFORM ABI_FLAGS PREPEND "-Xcompiler=")
+set(NVCC_FLAGS -O3 -std=c++17 ${ABI_FLAGS} ${FHE_CUDA_FLAGS} -ccbin "${CMAKE_CXX_COMPILER}"
                -Xcompiler=-fPIC,-fvisibility=hidden "-I${CUDA_SOURCES}")
 
 # Sets `driver`, and `cards` to their architectures. Both are empty on a machine with no GPU.

@@ -27,13 +27,14 @@ def script(path, text):
 def nvcc(top, release="13.0", error=None):
     (top / "lib").mkdir(parents=True)
     (top / "lib/libcudart_static.a").touch()
+    outcome = f"echo 'a warning'; echo '{error}' >&2; exit 1" if error else "true"
     return script(
         top / "bin/nvcc",
         f"""case $1 in
   --version) echo "Cuda compilation tools, release {release}";;
   --list-gpu-code) printf 'sm_%s\\n' 75 80 86 89 90 120;;
   --dryrun) echo '#$ TOP={top}' >&2;;
-  *) {f"echo 'a warning'; echo '{error}' >&2; exit 1" if error else "true"};;
+  *) echo "$@" > {top}/arguments; {outcome};;
 esac""",
     )
 
@@ -50,10 +51,11 @@ include("{CMAKE}/Nvcc.cmake")
 file(WRITE found "${{NVCC}}|${{NVCC_TARGETS}}|${{WHY_NO_CUDA}}")
 """)
 
-    def run(compilers, cards="", architectures="75;80;90a;native", only=""):
+    def run(compilers, cards="", architectures="75;80;90a;native", only="", flags=""):
         smi = script(tmp_path / "tools/nvidia-smi", f"printf '{cards}'")
         path = ":".join([*(str(tool.parent) for tool in [smi, *compilers]), os.environ["PATH"]])
         options = [f"-DFHE_CUDA_ARCHITECTURES={architectures}", f"-DFHE_NVCC={only}"]
+        options.append(f"-DCMAKE_CXX_FLAGS={flags}")
         subprocess.run(
             [cmake, "-S", tmp_path, "-B", tmp_path / "build", *options],
             env=os.environ | {"PATH": path, "CUDA_HOME": str(tmp_path)},
@@ -72,6 +74,15 @@ def test_a_compiler_that_fails_its_trial_gives_way_or_leaves_its_reason(configur
     chosen, _, why = configure([], only=old)
     assert not chosen
     assert f"{old}: {error}\nReinstall" in why
+
+
+def test_nvcc_gets_the_flags_that_change_the_abi_and_no_others(configure, tmp_path):
+    abi = ["-stdlib=libc++", "-D_GLIBCXX_USE_CXX11_ABI=0"]
+    configure([nvcc(tmp_path / "13")], flags=" ".join([*abi, "-flto", "-Wp,-D_FORTIFY_SOURCE=3"]))
+    given = (tmp_path / "13/arguments").read_text()
+    assert all(f"-Xcompiler={flag}" in given.split() for flag in abi)
+    assert "-flto" not in given
+    assert "FORTIFY" not in given
 
 
 def test_an_old_driver_gets_cuda_12(configure, tmp_path):
