@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kThreads)
   const Gemm& op = args.op;
   const int across = rounded_up(op.terms, kTile), tile = blockIdx.x / across;
   const int group = threadIdx.x / kPlaneWords, row = tile * kTile + threadIdx.x / kStepTerms;
-  const Modulus q = args.basis[blockIdx.z].q;
+  const Limb limb = args.basis[blockIdx.z];
   Word* const to = fragments_of<Planes>(args, blockIdx.y, tile) +
                    place_in_plane(row % kGroupRows, threadIdx.x % kStepTerms);
   take_turn();
@@ -117,7 +117,8 @@ __global__ void __launch_bounds__(kThreads)
     const int term = step * kStepTerms + threadIdx.x % kStepTerms;
     const bool inside = row < op.rows && term < op.terms;
     Word planes[Planes];
-    LongSum<Planes>::split(planes, inside ? op.plain.at(blockIdx.z, blockIdx.y, row)[term] : 0, q);
+    const Word w = inside ? op.plain.at(blockIdx.z, blockIdx.y, row)[term] : 0;
+    LongSum<Planes>::split(planes, w, limb.q, limb.fraction);
     FHE_UNROLL
     for (int p = 0; p < Planes; p++)
       to[((std::size_t(step) * kGroups + group) * Planes + p) * kPlaneWords] = planes[p];
@@ -138,9 +139,10 @@ struct WarpSums {
       sums[i / 4 / kColumns][i / 4 % kColumns][i % 4] = Sum::kStart;
   }
 
-  // The lane's quads of terms t and t + 4 are at y and four rows further.
-  FHE_DEVICE void add_step(const Word* y, const Word* weights) {
-    const Quad low = load_quad(y), high = load_quad(y + 4 * kStrip);
+  // The lane's quads of terms t and t + 4 are at y and four rows further. If it is asynchronous,
+  // the step before this one must be awaited before the next.
+  FHE_DEVICE void add_step(const Word* y, int row_words, const Word* weights) {
+    const Quad low = load_quad(y), high = load_quad(y + 4 * row_words);
     Number a[2][4];
     FHE_UNROLL
     for (int i = 0; i < 8; i++)
@@ -150,7 +152,6 @@ struct WarpSums {
       warpgroup_mma(sums[0], a[0], weights);
       warpgroup_mma(sums[1], a[1], weights);
       commit_products();
-      await_products_but<1>();
     } else {
       FHE_UNROLL
       for (int j = 0; j < kColumns; j++) {
@@ -176,20 +177,90 @@ struct WarpSums {
   }
 };
 
-// Shared memory is a ring of `Slots` stages, each with the words and weights of `Steps` steps.
+// Shared memory is a ring of `Slots` stages, each with the words and weights of `Steps` steps, and
+// after them a barrier for each. Terms past the last repeat it, and meet zero weights.
 template <class Unit, int Steps, int Slots>
 struct Pipeline {
-  static constexpr int kSteps = Steps, kSlots = Slots, kTerms = Steps * kStepTerms;
-  static constexpr bool kAsync = kHasWarpgroups && Steps > 1;
-  // An asynchronous product may still read the stage before the current one.
-  static constexpr int kAhead = Slots - 1 - (Steps > 1);
+  static constexpr int kSteps = Steps, kTerms = Steps * kStepTerms;
+  static constexpr bool kIsDeep = Steps > 1, kAsync = kHasWarpgroups && kIsDeep;
+  // Asynchronous products may still read the stage before the current one, and their warps meet
+  // only at every second stage.
+  static constexpr int kAhead = Slots - 1 - 2 * kAsync;
+  static constexpr int kRowWords = kStrip + 8 * kIsDeep, kWords = kTerms * kRowWords;
   static constexpr int kStepWeights = kGroups * Unit::kPlanes * kPlaneWords;
-  static constexpr int kWords = kTerms * kStrip, kStage = kWords + Steps * kStepWeights;
+  static constexpr int kWeights = Steps * kStepWeights, kStage = kWords + kWeights;
+  static constexpr int kSharedWords = Slots * (kStage + 2 * kIsDeep);
   using Sums = WarpSums<Unit, kAsync>;
 
-  // Where quad `quad` of a term lies. Four terms of a fragment then cover all the banks.
+  const Gemm& op;
+  const Word *const x, *const fragments;
+  const int stages = rounded_up(op.terms, kTerms), warp = warp_index();
+
+  // Where a quad of a term lies. Four terms of a fragment cover all the banks: by padding, which
+  // suits bulk copies, or else by a swizzle, which fits 48 KiB.
   static FHE_DEVICE int place(int term, int quad) {
-    return term * kStrip + 4 * (quad ^ term % 4 * 2);
+    return term * kRowWords + 4 * (kIsDeep ? quad : quad ^ term % 4 * 2);
+  }
+  static FHE_DEVICE Word* slot(unsigned stage) { return shared_memory() + stage % Slots * kStage; }
+  static FHE_DEVICE Wide* barrier(unsigned stage) {
+    return reinterpret_cast<Wide*>(shared_memory() + Slots * kStage) + stage % Slots;
+  }
+
+  FHE_DEVICE const Word* words_of(int stage, int row) const {
+    return x + min(stage * kTerms + row, op.terms - 1) * op.source_step();
+  }
+
+  FHE_DEVICE void prepare() const {
+    if constexpr (kAsync) {
+      if (threadIdx.x < Slots) init_bulk_barrier(barrier(threadIdx.x), kThreads / 32);
+      __syncthreads();
+    }
+  }
+
+  FHE_DEVICE void fetch(int stage) const {
+    Word* const to = slot(stage);
+    const Word* const weights = fragments + std::size_t(stage) * kWeights;
+    if constexpr (kAsync) {
+      if (stage >= stages || lane_index()) return;
+      expect_bulk(barrier(stage), Steps * kStrip + (warp ? 0 : kWeights));
+      FHE_UNROLL
+      for (int i = 0; i < kTerms; i += kThreads / 32)
+        copy_bulk(to + place(i + warp, 0), words_of(stage, i + warp), kStrip, barrier(stage));
+      if (!warp) copy_bulk(to + kWords, weights, kWeights, barrier(stage));
+    } else {
+      const int row = threadIdx.x / (kStrip / 4), quad = threadIdx.x % (kStrip / 4);
+      if (stage < stages) {
+        FHE_UNROLL
+        for (int i = 0; i < kTerms; i += 4)
+          copy_quad_async(to + place(row, quad) + i * kRowWords,
+                          words_of(stage, i + row) + 4 * quad, false);
+        FHE_UNROLL
+        for (int i = 0; i < kWeights; i += 4 * kThreads) {
+          const int at = i + 4 * threadIdx.x;
+          if (kWeights % (4 * kThreads) && at >= kWeights) break;
+          copy_quad_async(to + kWords + at, weights + at, false);
+        }
+      }
+      commit_copies();
+    }
+  }
+
+  FHE_DEVICE void await(int stage) const {
+    if constexpr (kAsync) {
+      await_bulk(barrier(stage), unsigned(stage) / Slots);
+    } else {
+      await_copies_but<kAhead - 1>();
+      __syncthreads();
+    }
+  }
+
+  // What comes before the wait runs beside two steps' products.
+  FHE_DEVICE void after_step(int stage, int step) const {
+    if (step == 0) fetch(stage + kAhead);
+    if constexpr (kAsync) {
+      if (step == Steps - 1 && stage % 2) __syncthreads();
+      await_products_but<1>();
+    }
   }
 };
 
@@ -203,55 +274,31 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (tile >= tiles) return;
   const Strip strip(args, blockIdx.x / band, kLogStrip);
   const Word* const fragments = fragments_of<Sums::kColumns / kGroups>(args, strip.half, tile);
-  const int stages = rounded_up(op.terms, Pipe::kTerms);
-  const int g = lane_index() / 4, t = lane_index() % 4, my_quad = 8 * warp_index() + g;
+  const Pipe pipe{op, strip.x, fragments};
+  const Modulus q = args.basis[blockIdx.z].q;
+  const int g = lane_index() / 4, t = lane_index() % 4, my_quad = 8 * pipe.warp + g;
 
-  // Terms past the last repeat it, and meet zero weights.
-  const auto fetch = [&](int stage) {
-    if (stage < stages) {
-      Word* const slot = shared_memory() + unsigned(stage) % Pipe::kSlots * Pipe::kStage;
-      const int row = threadIdx.x / (kStrip / 4), quad = threadIdx.x % (kStrip / 4);
-      FHE_UNROLL
-      for (int i = 0; i < Pipe::kTerms; i += 4) {
-        const int term = min(stage * Pipe::kTerms + i + row, op.terms - 1);
-        copy_quad_async(slot + Pipe::place(row, quad) + i * kStrip,
-                        strip.x + term * op.source_step() + 4 * quad, false);
-      }
-      constexpr int kWeights = Pipe::kStage - Pipe::kWords;
-      FHE_UNROLL
-      for (int i = 0; i < kWeights; i += 4 * kThreads) {
-        const int at = i + 4 * threadIdx.x;
-        if (kWeights % (4 * kThreads) && at >= kWeights) break;
-        copy_quad_async(slot + Pipe::kWords + at, fragments + std::size_t(stage) * kWeights + at,
-                        false);
-      }
-    }
-    commit_copies();
-  };
-
+  pipe.prepare();
   take_turn();
-  _Pragma("unroll 1") for (int stage = 0; stage < Pipe::kAhead; stage++) fetch(stage);
+  _Pragma("unroll 1") for (int stage = 0; stage < Pipe::kAhead; stage++) pipe.fetch(stage);
   constexpr int kPart = Sums::Sum::kMostTerms / Pipe::kTerms;
-  _Pragma("unroll 1") for (int first = 0; first < stages; first += kPart) {
+  _Pragma("unroll 1") for (int first = 0; first < pipe.stages; first += kPart) {
     // Sum as many terms as cannot overflow.
     Sums sums;
-    const int last = min(first + kPart, stages);
+    const int last = min(first + kPart, pipe.stages);
     _Pragma("unroll 1") for (int stage = first; stage < last; stage++) {
-      await_copies_but<Pipe::kAhead - 1>();
-      if constexpr (Pipe::kAsync) publish_to_products();
-      __syncthreads();
-      const Word* const slot = shared_memory() + unsigned(stage) % Pipe::kSlots * Pipe::kStage;
+      pipe.await(stage);
+      const Word* const slot = Pipe::slot(stage);
       FHE_UNROLL
       for (int step = 0; step < Pipe::kSteps; step++) {
-        sums.add_step(slot + Pipe::place(t, my_quad) + step * kStepTerms * kStrip,
-                      slot + Pipe::kWords + step * Pipe::kStepWeights);
-        if (step == 0) fetch(stage + Pipe::kAhead);
+        sums.add_step(slot + Pipe::place(t, my_quad) + step * kStepTerms * Pipe::kRowWords,
+                      Pipe::kRowWords, slot + Pipe::kWords + step * Pipe::kStepWeights);
+        pipe.after_step(stage, step);
       }
     }
     sums.finish();
 
     // Reduce them, and add what this thread stored of the earlier terms.
-    const Modulus q = args.basis[blockIdx.z].q;
     FHE_UNROLL
     for (int i = 0; i < 2 * kGroups; i++) {
       const int row = tile * kTile + i / 2 * kGroupRows + 2 * t + i % 2;
@@ -279,7 +326,7 @@ void launch_tiled(Device& device, const GemmArguments& args) {
          args);
   const std::size_t strips = std::size_t(op.polynomials()) << (args.log_n - kLogStrip);
   launch(device, tiled_gemm<Pipe>, {strips * rounded_up(tiles, bands), bands, op.out.limbs},
-         kThreads, Pipe::kSlots * Pipe::kStage, args);
+         kThreads, Pipe::kSharedWords, args);
 }
 
 }  // namespace
@@ -293,8 +340,7 @@ void launch_gemm(Device& device, ProductEngine engine, const GemmArguments& args
         return rows > 4 ? launch_streamed<8>(device, args) : launch_streamed<4>(device, args);
       return rows > 1 ? launch_streamed<2>(device, args) : launch_streamed<1>(device, args);
     case ProductEngine::Int8:
-      if (device.max_shared_words >= Deep::kSlots * Deep::kStage)
-        return launch_tiled<Deep>(device, args);
+      if (device.max_shared_words >= Deep::kSharedWords) return launch_tiled<Deep>(device, args);
       return launch_tiled<Pipeline<Int8, 1, 4>>(device, args);
     case ProductEngine::Fp64:
       return launch_tiled<Pipeline<Fp64, 1, 4>>(device, args);

@@ -24,11 +24,10 @@ struct LongSum<Int8::kPlanes> {
   static constexpr int kMostTerms = 1 << 13;
   static constexpr Word kStart = 0;
 
-  // Any word that is congruent to w * 256^k will do.
-  static FHE_DEVICE void split(Word (&planes)[4], Word w, const Modulus& q) {
-    const Wide raised = q.mul_lazy(w, q.radix);
-    const Word w1 = q.montgomery(raised << 8), w2 = q.montgomery(raised << 16);
-    const Word w3 = q.montgomery(raised << 24);
+  // Any word that is congruent to w * 256^k will do. `fraction` is that of a Limb.
+  static FHE_DEVICE void split(Word (&planes)[4], Word w, const Modulus& q, Word fraction) {
+    const Constant byte{1 << 8, fraction >> 8}, two_bytes{1 << 16, fraction};
+    const Word w1 = q.mul_lazy(w, byte), w2 = q.mul_lazy(w, two_bytes), w3 = q.mul_lazy(w2, byte);
     const Word low[2] = {pick_bytes(w, w1, 0x5140), pick_bytes(w, w1, 0x7362)};
     const Word high[2] = {pick_bytes(w2, w3, 0x5140), pick_bytes(w2, w3, 0x7362)};
     FHE_UNROLL
@@ -48,7 +47,7 @@ struct LongSum<Fp64::kPlanes> {
   static constexpr int kMostTerms = 1 << 7;
   static constexpr double kStart = 0x1p52;
 
-  static FHE_DEVICE void split(Word (&planes)[2], Word w, const Modulus&) {
+  static FHE_DEVICE void split(Word (&planes)[2], Word w, const Modulus&, Word) {
     planes[0] = w & 0x7fff;
     planes[1] = w >> 15;
   }

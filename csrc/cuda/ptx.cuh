@@ -93,6 +93,11 @@ FHE_DEVICE void await_copies_but() {
 #endif
 }
 
+// Keeps the compiler from moving the making of x, or a use of it, across this point.
+FHE_DEVICE void pin(Word& x) { asm volatile("" : "+r"(x)::"memory"); }
+
+FHE_DEVICE int count_bits(Word x) { return __popc(x); }
+
 // Forgets the 32 words of a cache line, so that L2 need not write them back.
 FHE_DEVICE void discard_line([[maybe_unused]] const Word* line) {
 #if __CUDA_ARCH__ >= 800

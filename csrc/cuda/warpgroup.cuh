@@ -1,5 +1,5 @@
 // Hopper's wgmma: four warps multiply their own registers by one matrix in shared memory, while
-// they go on with other work. It exists only in code for sm_90a.
+// they go on with other work. Bulk copies feed it. Both are used only in code for sm_90a.
 #pragma once
 
 #include "cuda/ptx.cuh"
@@ -9,9 +9,39 @@ namespace fhe::cuda {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr bool kHasWarpgroups = true;
 
-// Between this thread's writes to shared memory and the barrier after which products read them.
-FHE_DEVICE void publish_to_products() {
+FHE_DEVICE Word shared_address(const void* at) { return Word(__cvta_generic_to_shared(at)); }
+
+// Bulk copies count their bytes on a barrier in shared memory. Its phase ends when `threads` have
+// said what they expect, and all of that has come.
+FHE_DEVICE void init_bulk_barrier(Wide* barrier, int threads) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(threads)
+               : "memory");
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+FHE_DEVICE void expect_bulk(Wide* barrier, int words) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+      "r"(4 * words)
+      : "memory");
+}
+
+FHE_DEVICE void copy_bulk(Word* to, const Word* from, int words, Wide* barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(4 * words), "r"(shared_address(barrier))
+      : "memory");
+}
+
+FHE_DEVICE void await_bulk(Wide* barrier, Word phase) {
+  asm volatile(
+      "{ .reg .pred done;"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+      "@!done bra again; }" ::"r"(shared_address(barrier)),
+      "r"(phase % 2)
+      : "memory");
 }
 
 // A batch of products starts after the writes to its registers, and runs until it is awaited.
@@ -23,16 +53,13 @@ FHE_DEVICE void await_products_but() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Batches) : "memory");
 }
 
-// Keeps the compiler from moving a use of x across a wait.
-FHE_DEVICE void pin(Word& x) { asm volatile("" : "+r"(x)::"memory"); }
-
 #define FHE_FOUR(j) "+r"(c[j][0]), "+r"(c[j][1]), "+r"(c[j][2]), "+r"(c[j][3])
 #define FHE_SIXTEEN(j) FHE_FOUR(j), FHE_FOUR(j + 1), FHE_FOUR(j + 2), FHE_FOUR(j + 3)
 
 // mma(c[j], a, b[64 j + lane], b[64 j + 32 + lane]) for each j.
 FHE_DEVICE void warpgroup_mma(Word (&c)[16][4], const Word (&a)[4], const Word* b) {
   // In units of 16 bytes: the address, the step to the next four terms, and to the next j.
-  const Wide matrix = Word(__cvta_generic_to_shared(b)) >> 4 | 8 << 16 | Wide(16) << 32;
+  const Wide matrix = shared_address(b) >> 4 | 8 << 16 | Wide(16) << 32;
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k32.s32.u8.u8 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, "
@@ -50,7 +77,10 @@ FHE_DEVICE void warpgroup_mma(Word (&c)[16][4], const Word (&a)[4], const Word* 
 constexpr bool kHasWarpgroups = false;
 
 // Named only in discarded branches.
-FHE_DEVICE void publish_to_products() {}
+FHE_DEVICE void init_bulk_barrier(Wide*, int) {}
+FHE_DEVICE void expect_bulk(Wide*, int) {}
+FHE_DEVICE void copy_bulk(Word*, const Word*, int, Wide*) {}
+FHE_DEVICE void await_bulk(Wide*, Word) {}
 FHE_DEVICE void begin_products() {}
 FHE_DEVICE void commit_products() {}
 template <int Batches>

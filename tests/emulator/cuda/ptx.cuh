@@ -58,6 +58,8 @@ template <int Batches>
 void await_copies_but() {
   await_copies_but(Batches);
 }
+inline void pin(Word&) {}
+inline int count_bits(Word x) { return __builtin_popcount(x); }
 void discard_line(const Word* line);
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1);
