@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 # folder fhe_gpu/ shadows the installed one.
 set(KERNELS fhe_gpu_kernels)
 
-pybind11_add_module(cpu csrc/bindings/cpu.cpp csrc/cpu/ring.cpp csrc/cpu/gemm.cpp)
+pybind11_add_module(cpu csrc/bindings/cpu.cpp csrc/cpu/ring.cpp csrc/cpu/gemm.cpp csrc/cpu/rotated_gemm.cpp)
 target_link_libraries(cpu PRIVATE Threads::Threads)
 function(add_instruction_set name)
   add_library(${name} OBJECT csrc/cpu/routines.cpp)
@@ -41,7 +41,7 @@ install(TARGETS cpu DESTINATION ${KERNELS})
 install(DIRECTORY csrc/bindings/types/ DESTINATION ${KERNELS})
 
 set(CUDA_HOST_SOURCES csrc/bindings/cuda.cpp csrc/cuda/ring.cpp csrc/cuda/tables.cpp)
-set(CUDA_KERNELS convert_columns switch_rows ntt cluster_ntt rows inner_product rotated_sums gemm operations)
+set(CUDA_KERNELS convert_columns switch_rows ntt cluster_ntt rows inner_product rotated_sums rotated_gemm gemm operations)
 
 if(FHE_CUDA)
   include(cmake/Nvcc.cmake)

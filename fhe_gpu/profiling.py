@@ -25,6 +25,7 @@ _OPERATIONS = {
     "convert": "base conversion",
     "inner_product": "key product",
     "rotated_sums": "matrix, baby steps",
+    "rotated_gemm": "matrix, baby steps",
     "rotate_extended": "matrix, giant step",
     "gemm": "matrix, across a batch",
     "ntt": "transform",

@@ -4,6 +4,7 @@
 #include "bindings/arrays.hpp"
 #include "common/gemm.hpp"
 #include "common/operations.hpp"
+#include "common/rotated_gemm.hpp"
 #include "common/rotated_sums.hpp"
 
 namespace fhe {
@@ -59,6 +60,13 @@ py::class_<Ring> bind_protocol(py::module_& module) {
     self.rotated_sums(basis,
                       RotatedSums(out, plus, raised, own, digits, rotations, plain, log_run));
   });
+  def("rotated_gemm",
+      [](Ring& self, const Basis& basis, View out, View plus, View x, View raised,
+         const Indices& digits, const std::vector<BabyStepSpec>& steps,
+         const std::vector<std::vector<int>>& picks, View plain, int log_run, int engine) {
+        const RotatedGemm op(out, plus, x, raised, digits, steps, picks, plain, log_run, self.n);
+        self.rotated_gemm(basis, op, engine);
+      });
   ring.def("gemm", [](Ring& self, const Basis& basis, View out, View x, py::handle plain, int inner,
                       int engine, View scratch) {
     const int terms = plain.attr("shape").cast<std::array<int, 4>>()[3];

@@ -6,6 +6,7 @@
 
 #include "common/gemm.hpp"
 #include "common/plans.hpp"
+#include "common/rotated_gemm.hpp"
 #include "common/rotated_sums.hpp"
 #include "cpu/routines.hpp"
 
@@ -41,6 +42,7 @@ class Ring : public RingShape {
                      const Indices& digits, const Indices& parts, bool on_tensor_cores) const;
 
   void rotated_sums(const Basis& basis, const RotatedSums& op) const;
+  void rotated_gemm(const Basis& basis, const RotatedGemm& op, int engine) const;
   void gemm(const Basis& basis, const Gemm& op, int engine, View scratch) const;
 
  private:

@@ -5,6 +5,7 @@
 
 #include "common/gemm.hpp"
 #include "common/operations.hpp"
+#include "common/rotated_gemm.hpp"
 #include "common/rotated_sums.hpp"
 #include "cuda/device.hpp"
 #include "cuda/tables.hpp"
@@ -114,6 +115,13 @@ struct RotatedSumsArguments {
   RotatedSums op;
 };
 void launch_rotated_sums(Device&, const RotatedSumsArguments&);
+
+struct RotatedGemmArguments {
+  const Limb* basis;
+  int log_n;
+  RotatedGemm op;
+};
+void launch_rotated_gemm(Device&, ProductEngine, const RotatedGemmArguments&);
 
 // Tensor cores first lay the matrix out in `fragments`.
 struct GemmArguments {

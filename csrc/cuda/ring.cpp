@@ -12,6 +12,12 @@ View last_part(View view) {
   return view;
 }
 
+ProductEngine gemm_engine(const Device& device, int engine) {
+  require(ProductEngine(engine) != ProductEngine::Fp64 || device.has_fp64_mma(),
+          "the fp64 engine needs FP64 tensor cores, which Turing lacks");
+  return ProductEngine(engine);
+}
+
 }  // namespace
 
 template <class T>
@@ -119,10 +125,13 @@ void Ring::rotated_sums(const Basis& basis, const RotatedSums& sums) {
   launch_rotated_sums(device, {basis.on_device.data.get(), log_n, sums});
 }
 
+void Ring::rotated_gemm(const Basis& basis, const RotatedGemm& op, int engine) {
+  launch_rotated_gemm(device, gemm_engine(device, engine), {basis.on_device.data.get(), log_n, op});
+}
+
 void Ring::gemm(const Basis& basis, const Gemm& op, int engine, View scratch) {
-  require(ProductEngine(engine) != ProductEngine::Fp64 || device.has_fp64_mma(),
-          "the fp64 engine needs FP64 tensor cores, which Turing lacks");
-  launch_gemm(device, ProductEngine(engine), {basis.on_device.data.get(), log_n, op, scratch});
+  launch_gemm(device, gemm_engine(device, engine),
+              {basis.on_device.data.get(), log_n, op, scratch});
 }
 
 void Ring::switch_key(const Conversion& up, const Conversion& down, View out, View a, View b,

@@ -43,6 +43,7 @@ class Ring : public RingShape {
   void inner_product(const Basis& basis, View out, View raised, View own, View key,
                      const Indices& digits, const Indices& parts, bool on_tensor_cores);
   void rotated_sums(const Basis& basis, const RotatedSums& sums);
+  void rotated_gemm(const Basis& basis, const RotatedGemm& op, int engine);
   void gemm(const Basis& basis, const Gemm& op, int engine, View scratch);
   void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
                   const Indices& digits, Word galois_inverse, View scratch);

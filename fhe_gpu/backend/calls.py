@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..cost import Block, Blocks, Timeline
-from ..cost.gemm import gemm
+from ..cost.gemm import BabySteps, gemm, rotated_gemm
 from .protocol import GEMM_ENGINES, Array, FusedKernels, Kernels
 
-_SHARED = ("key", "plain")  # arguments whose second axis is not the batch
+_SHARED = ("key", "steps", "plain")  # arguments whose second axis is not the batch
 
 
 class Call(NamedTuple):
@@ -76,6 +76,8 @@ class Call(NamedTuple):
                 return blocks.rotate_extended(given["up"].jobs)
             case "rotated_sums":
                 return self._rotated_sums(blocks)
+            case "rotated_gemm":
+                return self._rotated_gemm(blocks)
             case "gemm":
                 plain, engine = given["plain"], GEMM_ENGINES[given["engine"]]
                 rows, terms = plain.shape[2:]
@@ -97,6 +99,13 @@ class Call(NamedTuple):
         return blocks.rotated_sums(
             limbs, len(given["digits"]), len(keyed), read, factors, words, parts // 2
         )
+
+    def _rotated_gemm(self, blocks: Blocks) -> list[Block]:
+        given, picks = self.arguments, self.arguments["picks"]
+        factors = sum(len(row) - row.count(-1) for row in picks)
+        counts = len(given["digits"]), len(given["steps"]), len(picks), factors
+        shape = BabySteps(self.out.shape[0], *counts, given["log_run"])
+        return rotated_gemm(GEMM_ENGINES[given["engine"]], blocks, shape)
 
     def add_to(
         self, timeline: Timeline, owner: Callable[[Array], Hashable], in_graph: bool = True

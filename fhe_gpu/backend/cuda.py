@@ -50,6 +50,7 @@ class CudaBackend(Backend):
         self.name = f"cuda:{card.ordinal}"
         self.scratch_bytes = min(card.memory // 4, MOST_SCRATCH)
         self.fuses = tuning.fp64_fill > 0
+        self.gemm_engine = tuning.gemm
         self._fp64_fill = tuning.fp64_fill
         self._index = card.ordinal
         # What lasts has a pool of its own, so that it pins none of the blocks that come and go.

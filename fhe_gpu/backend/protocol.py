@@ -13,6 +13,7 @@ Basis: TypeAlias = object
 
 MOST_PRODUCTS, MOST_TERMS, MOST_CONSTANTS = 3, 6, 768  # in one `combine`
 MOST_ROTATIONS, MOST_SUMS = 24, 4  # in one `rotated_sums`
+GEMM_ROTATIONS, GEMM_SUMS, GEMM_LEAST_LOG_RUN = 128, 16, 4  # of one `rotated_gemm`
 GEMM_ENGINES = ("cuda", "int8", "fp64")  # in the order of ProductEngine in csrc/cuda/tables.hpp
 GEMM_TILE = 32  # rows and columns that tensor cores pad a matrix to
 
@@ -143,6 +144,26 @@ class Kernels(Protocol):
         through X -> X^g for the Galois element g. Limbs that x lacks are zero. A factor is an item
         of ``plain``, or 1 if that is None; -1 is zero. Unless ``log_run`` is 0, word i of ``plain``
         is the value at every index j with j >> log_run = i.
+        """
+
+    def rotated_gemm(
+        self,
+        basis: Basis,
+        out: Array,
+        plus: Array,
+        x: Array,
+        raised: Array,
+        digits: bytes,
+        steps: list[tuple[Array, int]],
+        picks: list[list[int]],
+        plain: Array,
+        log_run: int,
+        engine: int,
+    ) -> None:
+        """``rotated_sums`` for long runs, as a GEMM for each run, with more rotations and sums.
+
+        A step (key, g) is a hoisted rotation of the ciphertext x, or with no key, x itself. Its
+        factor in sum s is ``picks[s][step]``, and the factors of a sum are consecutive items.
         """
 
     def gemm(

@@ -10,6 +10,7 @@ from typing import Any
 from ..checks import flag, one_of
 from ..errors import DeviceError
 from .gpus import Gpu
+from .protocol import GEMM_ENGINES
 
 # In the order of the enums in csrc/cuda/tables.hpp.
 NTT_ENGINES = ("butterfly", "int8", "fp64", "fused")
@@ -29,11 +30,13 @@ class Engines:
     ntt: str = "auto"
     bconv: str = "auto"
     inner_product: str = "auto"
+    gemm: str = "auto"
 
     def __post_init__(self) -> None:
         one_of("ntt", self.ntt, ("auto", *NTT_ENGINES))
         one_of("bconv", self.bconv, ("auto", *BCONV_ENGINES))
         one_of("inner_product", self.inner_product, ("auto", "cuda", "fp64"))
+        one_of("gemm", self.gemm, ("auto", *GEMM_ENGINES))
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,13 @@ class Tuning:
     fp64_fill: int = 101  # key products that fill this percentage of their fragments use FP64
     clusters: bool = True  # for whole transforms, on a card that has them
     whole_from: int = 1 << 24  # words of a conversion, from which whole transforms surround it
+    gemm: str = "auto"  # by the cost model, for each shape
 
     def __post_init__(self) -> None:
         one_of("rows", self.rows, NTT_ENGINES)
         one_of("columns", self.columns, NTT_ENGINES)
         one_of("bconv", self.bconv, BCONV_ENGINES)
+        one_of("gemm", self.gemm, ("auto", *GEMM_ENGINES))
         flag("clusters", self.clusters)
         for value, allowed in (
             (self.tensor_warps, range(1, 8)),
@@ -71,11 +76,13 @@ class Tuning:
             tuning = replace(tuning, bconv=engines.bconv)
         if engines.inner_product != "auto":
             tuning = replace(tuning, fp64_fill=0 if engines.inner_product == "fp64" else 101)
+        if engines.gemm != "auto":
+            tuning = replace(tuning, gemm=engines.gemm)
         return tuning
 
     def needing_fp64(self) -> dict[str, str]:
         """The choices that run on FP64 tensor cores, each with its keyword of ``Context``."""
-        engines = {"rows": "ntt", "columns": "ntt", "bconv": "bconv"}
+        engines = {"rows": "ntt", "columns": "ntt", "bconv": "bconv", "gemm": "gemm"}
         found = {name: key for name, key in engines.items() if getattr(self, name) == "fp64"}
         return found | ({"fp64_fill": "inner_product"} if self.fp64_fill <= 100 else {})
 

@@ -8,10 +8,13 @@ Approximate Homomorphic Encryption with Non-Sparse Keys" (2021):
 The baby steps b share one ModUp. The inner sums stay modulo QP, and are rotated into one another
 in Horner's way, so that evenly spaced giant steps g need a single key. One ModDown at the end
 also rescales.
+
+Diagonals of a short period transform to long runs of equal words. The inner sums are then a small
+GEMM for each run, which makes four times as many of them from one reading of the baby steps' keys.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +22,7 @@ import numpy as np
 
 from ..backend import Array
 from ..backend.graph import unrecorded
-from ..backend.protocol import MOST_SUMS
+from ..backend.protocol import GEMM_LEAST_LOG_RUN, GEMM_SUMS, MOST_SUMS
 from ..ckks import Ciphertext
 from ..ckks.access import layout_of, owner_of, words_at
 from ..ckks.device_ring import DeviceRing
@@ -34,7 +37,8 @@ from ..rns import SwitchKey
 from ..rns.hoisting import ExtendedPlaintexts, Rotation, log_run_of
 
 _A_KEY = 0.15  # in hoisted baby steps: the price put on the memory of one more
-_ENCODED_AT_ONCE = 4
+# Encoding takes two whole polynomials for each diagonal of a chunk, however short its period.
+_LEAST_AT_ONCE, _MOST_AT_ONCE, _LEAST_CHUNKS = 4, 32, 32
 
 
 class BsgsPlan(NamedTuple):
@@ -44,19 +48,30 @@ class BsgsPlan(NamedTuple):
     giants: list[int]  # descending
 
     @classmethod
-    def cheapest(cls, offsets: Collection[int], hoisted: bool) -> "BsgsPlan":
-        """Baby steps that are not ``hoisted`` follow one another, and can share a single key."""
+    def cheapest(
+        cls,
+        offsets: Collection[int],
+        hoisted: bool,
+        period: int | None = None,
+        ring_slots: int = 1 << 15,
+    ) -> "BsgsPlan":
+        """Baby steps that are not ``hoisted`` follow one another, and can share a single key.
+
+        If the diagonals' ``period`` is short beside ``ring_slots``, the plan counts on GEMMs, and
+        needs fewer keys.
+        """
+        as_gemm = hoisted and period is not None and period << GEMM_LEAST_LOG_RUN <= ring_slots
 
         def at(width: int) -> BsgsPlan:
             giants = sorted({d - d % width for d in offsets}, reverse=True)
             return cls(sorted({d % width for d in offsets}), giants)
 
         plans = [at(1 << bits) for bits in range(max(offsets).bit_length() + 1)]
-        return min(plans, key=lambda plan: plan._cost(hoisted))
+        return min(plans, key=lambda plan: plan._cost(hoisted, GEMM_SUMS if as_gemm else MOST_SUMS))
 
-    def _cost(self, hoisted: bool) -> float:
+    def _cost(self, hoisted: bool, sums_at_once: int) -> float:
         babies, giants = (sum(map(bool, steps)) for steps in self)
-        passes = -(-len(self.giants) // MOST_SUMS)
+        passes = -(-len(self.giants) // sums_at_once)
         # Every pass repeats the baby steps' key products, and reads no more than they do.
         return (
             babies * (passes + _A_KEY if hoisted else GIANT_STEP + passes / 4) + giants * GIANT_STEP
@@ -127,9 +142,15 @@ def encode_diagonals(
         period, is_complex = len(sample), sample.dtype.kind == "c"
         plaintexts = hoisting.empty_plaintexts(level, len(order), period)
         count = len(order) if backend.has_words else 0
-        for first in progress("diagonals", range(0, count, _ENCODED_AT_ONCE)):
-            pairs = order[first : first + _ENCODED_AT_ONCE]
-            values = np.stack([np.roll(diagonals[g + b], g) for g, b in pairs])
+        at_once = max(_LEAST_AT_ONCE, min(count // _LEAST_CHUNKS, _MOST_AT_ONCE))
+        for first in progress("diagonals", range(0, count, at_once)):
+            pairs = order[first : first + at_once]
+            values = np.concatenate(
+                [
+                    np.roll(np.stack([diagonals[g + b] for _, b in same]), g, axis=1)
+                    for g, same in itertools.groupby(pairs, key=lambda pair: pair[0])
+                ]
+            )
             is_complex |= values.dtype.kind == "c"
             coefficients = encoder.encode(values.astype(complex), Layout(len(pairs), period, True))
             hoisting.set_plaintexts(level, plaintexts, first, encoder.spread(coefficients, scale))
@@ -175,33 +196,39 @@ def multiply_words(evaluator: Evaluator, matrix: EncodedDiagonals, x: Array) -> 
         raise KeyMismatchError("the matrix was encoded for other parameters, devices or engines")
     hoisting, level = evaluator.hoisting, matrix.level
     routes = key_routes(evaluator, matrix.plan, matrix.slots, level)
+    engine, alive = None, MOST_SUMS + (0 if routes.hoisted else len(routes.babies))
+    if routes.hoisted and any(routes.babies):
+        shape = x.shape[1], len(routes.babies), len(routes.giants)
+        if engine := hoisting.gemm_engine(level, *shape, matrix.plaintexts):
+            alive = min(len(routes.giants), 2 * GEMM_SUMS)  # a pass, and the one before it
 
     def work(out: Array, x: Array) -> None:
-        total = _extended_sum(evaluator, matrix, routes, x)
+        sums = _inner_sums(evaluator, matrix, routes, x, engine)
+        total = next(sums)
+        for route, addend in zip(routes.giants, sums, strict=False):
+            total = _giant_step(evaluator, level, total, route, addend)
         hoisting.mod_down(level, level - 1).into(out, total)
 
-    alive = MOST_SUMS + (0 if routes.hoisted else len(routes.babies))
     with evaluator.backend:
         out = evaluator.backend.words(len(evaluator.params.levels[level - 1]), x.shape[1], 2)
         evaluator.ring.in_chunks(work, hoisting.scratch_limbs(level, alive), out, x)
         return evaluator.permute(level - 1, out, routes.giants[-1])
 
 
-def _extended_sum(
-    evaluator: Evaluator, matrix: EncodedDiagonals, routes: KeyRoutes, x: Array
-) -> Array:
-    """The product modulo QP, but for the last giant step."""
-    hoisting, level = evaluator.hoisting, matrix.level
+def _inner_sums(
+    evaluator: Evaluator, matrix: EncodedDiagonals, routes: KeyRoutes, x: Array, engine: str | None
+) -> Iterator[Array]:
+    """For each giant step, the sum over the baby steps modulo QP. With an engine, by GEMMs."""
+    hoisting, level, plaintexts = evaluator.hoisting, matrix.level, matrix.plaintexts
     digits = hoisting.digits_of(level, x) if routes.hoisted and any(routes.babies) else (None, None)
-    babies, total = _baby_steps(evaluator, level, routes, x), None
-    for first in range(0, len(matrix.picks), MOST_SUMS):
-        picks = matrix.picks[first : first + MOST_SUMS]
-        sums = hoisting.sums(level, digits, babies, matrix.plaintexts, picks)
-        for i, addend in enumerate(sums, first):
-            total = (
-                _giant_step(evaluator, level, total, routes.giants[i - 1], addend) if i else addend
-            )
-    return total
+    babies, at_once = _baby_steps(evaluator, level, routes, x), GEMM_SUMS if engine else MOST_SUMS
+    for first in range(0, len(matrix.picks), at_once):
+        picks = matrix.picks[first : first + at_once]
+        if engine:
+            keys = [baby.key for baby in babies]
+            yield from hoisting.gemm_sums(level, x, digits[0], keys, plaintexts, picks, engine)
+        else:
+            yield from hoisting.sums(level, digits, babies, plaintexts, picks)
 
 
 def _baby_steps(evaluator: Evaluator, level: int, routes: KeyRoutes, x: Array) -> list[Rotation]:

@@ -26,7 +26,7 @@ class BatchProduct:
         self.matrix = matrix
 
     def encoded(self, evaluator: Evaluator, level: int) -> EncodedMatrix:
-        """For ciphertexts at ``level``, of any context with these parameters, device and engines."""
+        """For ``level``, in any context with the same parameters, device and engines."""
         return encoded_matrix(evaluator, self.matrix, level)
 
     def __call__(

@@ -43,6 +43,7 @@ class Context:
         ntt: ``"butterfly"``, ``"int8"``, ``"fp64"`` or ``"fused"``.
         bconv: ``"cuda"``, ``"int8"`` or ``"fp64"``.
         inner_product: ``"cuda"`` or ``"fp64"``.
+        gemm: ``"cuda"``, ``"int8"`` or ``"fp64"``, for products with plain matrices.
         keyswitch: ``"hybrid"`` or ``"klss"``.
         klss_block: the primes in each block of a KLSS key.
         key_memory: the most bytes of keys to hold on the GPU. The rest stay in host memory, and
@@ -50,8 +51,8 @@ class Context:
         progress: show a bar while keys or tables take more than a few seconds.
         scheduler: let graphs batch, slice, reorder and overlap their work. The words are the same.
 
-    All engines give the same words, and ``"auto"`` takes the fastest. ``ntt``, ``bconv``
-    and ``inner_product`` choose between GPU kernels, so they change nothing on the CPU.
+    All engines give the same words, and ``"auto"`` takes the fastest. ``ntt``, ``bconv``,
+    ``inner_product`` and ``gemm`` choose between GPU kernels, so they change nothing on the CPU.
 
     Raises:
         DeviceError: the named device cannot be used; the message says what is missing.
@@ -66,6 +67,7 @@ class Context:
         ntt: str = "auto",
         bconv: str = "auto",
         inner_product: str = "auto",
+        gemm: str = "auto",
         keyswitch: str = "auto",
         klss_block: int | None = None,
         key_memory: int | None = None,
@@ -77,7 +79,7 @@ class Context:
                 "params must be Parameters, such as fhe.Parameters(depth=4), "
                 f"not {type(params).__name__}"
             )
-        engines, progress = Engines(ntt, bconv, inner_product), flag("progress", progress)
+        engines, progress = Engines(ntt, bconv, inner_product, gemm), flag("progress", progress)
         one_of("keyswitch", keyswitch, ("auto", "hybrid", "klss"))
         if klss_block is not None:
             klss_block = integer("klss_block", klss_block)

@@ -23,6 +23,7 @@ class Block(NamedTuple):
     additions: float = 0
     passes: float = 1  # that wait for one another, however little there is to do
     tensor_products: float = 0  # of words in a GEMM, each as 16 products of bytes
+    gathers: float = 0  # the addresses and waits around one word of a hoisted baby step
 
     @property
     def traffic(self) -> float:
@@ -43,22 +44,22 @@ class Blocks(NamedTuple):
     def word_by_word(
         self, read: float, written: float, products: float = 0, constants: float = 0
     ) -> list[Block]:
-        return [self._block(Block(read, written, 0, constants, 0, products, 0, written))]
+        return [self.scaled(Block(read, written, 0, constants, 0, products, 0, written))]
 
     def transform(self, limbs: float, primes: int) -> list[Block]:
         butterflies = limbs * (_ROW_PASS + self._column_pass)
-        return [self._block(Block(limbs, limbs, 0, primes * _ROW_TABLES, butterflies, passes=3))]
+        return [self.scaled(Block(limbs, limbs, 0, primes * _ROW_TABLES, butterflies, passes=3))]
 
     def convert(self, jobs: Sequence[Job], parts: int = 1) -> list[Block]:
         targets = sum(count for _, count in jobs)
         limbs = parts * targets
         finish = Block(0, limbs, limbs, targets / len(jobs) * _ROW_TABLES, limbs * _ROW_PASS)
-        return [*self._half_converted(jobs, parts), self._block(finish)]
+        return [*self._half_converted(jobs, parts), self.scaled(finish)]
 
     def divide(self, job: Job, parts: int = 2) -> list[Block]:
         limbs = parts * job[1]
         finish = Block(limbs, limbs, limbs, job[1] * _ROW_TABLES, limbs * _ROW_PASS, limbs)
-        return [*self._half_converted([job], parts), self._block(finish)]
+        return [*self._half_converted([job], parts), self.scaled(finish)]
 
     def inner_product(self, limbs: int, digits: int, parts: int) -> list[Block]:
         key = limbs * digits * parts
@@ -81,7 +82,7 @@ class Blocks(NamedTuple):
         extended, limbs = sum(up[0]), sum(sources for sources, _ in up)
         product = self._key_product(extended, limbs, len(up), 1)
         finish = product._replace(operands=limbs + 3 * extended, results=2 * extended)
-        return [*self._half_converted(up, 1), self._block(finish)]
+        return [*self._half_converted(up, 1), self.scaled(finish)]
 
     def rotated_sums(
         self, limbs: int, digits: int, keys: int, read: float, factors: int, words: float, sums: int
@@ -93,7 +94,8 @@ class Blocks(NamedTuple):
         block = Block(
             operands, 2 * limbs * sums, limbs * digits * keys / 4, key + words, 0, products
         )
-        return [self._block(block._replace(passes=1 + factors / sums / 2))]
+        gathers = 2 * limbs * keys * (1 + sums)
+        return [self.scaled(block._replace(passes=1 + factors / sums / 2, gathers=gathers))]
 
     @property
     def _column_pass(self) -> float:
@@ -103,11 +105,11 @@ class Blocks(NamedTuple):
         primes = sum(sources for sources, _ in jobs)
         limbs = parts * primes
         rows = Block(factors * limbs, 0, limbs, primes * _ROW_TABLES, limbs * _ROW_PASS, limbs)
-        return [self._block(rows), self._columns(jobs, parts)]
+        return [self.scaled(rows), self._columns(jobs, parts)]
 
     def _columns(self, jobs: Sequence[Job], parts: int) -> Block:
         sources, targets = (parts * sum(counts) for counts in zip(*jobs, strict=True))
-        return self._block(
+        return self.scaled(
             Block(
                 scratch=sources + targets,
                 butterflies=(sources + targets) * self._column_pass,
@@ -130,7 +132,7 @@ class Blocks(NamedTuple):
         )
 
     def _then_two_passes(self, block: Block, limbs: int) -> Block:
-        return self._block(
+        return self.scaled(
             block._replace(
                 scratch=block.scratch + 2 * limbs,
                 butterflies=block.butterflies + 2 * limbs * _ROW_PASS,
@@ -138,8 +140,8 @@ class Blocks(NamedTuple):
             )
         )
 
-    def _block(self, limbs: Block) -> Block:
+    def scaled(self, limbs: Block) -> Block:
         """From the limbs of one item."""
         words = self.items << self.log_n
-        scales = *[4 * words] * 3, 4 << self.log_n, *[words] * 4, 1, words
+        scales = *[4 * words] * 3, 4 << self.log_n, *[words] * 4, 1, words, words
         return Block(*(count * scale for count, scale in zip(limbs, scales, strict=True)))

@@ -26,7 +26,9 @@ class Card(NamedTuple):
     host_launch: float  # ... and more for each of its launches
     prime_bits: int = _PRIME_BITS
     word_bytes: int = 4
-    tensor_product: float = 2.4e-14  # fitted by `python -m benchmarks gemm`, on an H100
+    # These two are an H100's, from the kernels of matrix products alone.
+    tensor_product: float = 2.3e-14
+    gather: float = 5e-13
 
     def on_chip(self, distance: float) -> float:
         """The share of some data that is still on chip after that many bytes of traffic."""
@@ -52,6 +54,7 @@ class Card(NamedTuple):
             + block.terms * limbs * self.term
             + block.additions * self.addition
             + block.tensor_products * self.tensor_product
+            + block.gathers * self.gather
         )
         return memory, arithmetic, block.passes * self.one_pass
 

@@ -8,14 +8,8 @@ _EXTENDED = _LIMBS + _SPECIAL
 _ONE, _UP = Blocks(16), [(_LIMBS // _DIGITS, _EXTENDED - _LIMBS // _DIGITS)] * _DIGITS
 
 
-def _baby_steps(count: int) -> float:
-    return H100.seconds(_ONE.rotated_sums(_EXTENDED, _DIGITS, count, _LIMBS, count, 0, 1))
-
-
-# In hoisted baby steps.
-GIANT_STEP = H100.seconds(_ONE.divide((_SPECIAL, _LIMBS), 1) + _ONE.rotate_extended(_UP)) / (
-    _baby_steps(9) - _baby_steps(8)
-)
+# In hoisted baby steps. It is fixed, since stored keys were made for the steps that it chooses.
+GIANT_STEP = 4.244631649274045
 
 # In multiplications of ciphertexts.
 _MULTIPLY = H100.seconds(_ONE.switch_key(_UP, (_SPECIAL + 2, _LIMBS - 2)))

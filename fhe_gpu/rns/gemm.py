@@ -80,7 +80,8 @@ def _residues(ring: Ring, primes: Primes, matrix: Array, scale: float) -> Array:
 def gemm(ring: Ring, primes: Primes, out: Array, x: Array, plain: Array, inner: int) -> Array:
     """The kernel of that name, with its scratch space and on the back end's engine."""
     backend, (limbs, halves, rows, terms) = ring.backend, plain.shape
-    engine = fastest_engine(rows) if backend.gemm_engine == "auto" else backend.gemm_engine
+    if (engine := backend.gemm_engine) == "auto":
+        engine = fastest_engine(rows, terms, out.size // rows, plain.size)
     tiles = -(-rows // GEMM_TILE) * -(-terms // GEMM_TILE)
     fragments = 0 if engine == "cuda" else 4 * GEMM_TILE**2 * halves * tiles
     scratch = backend.words(limbs, 1, fragments // ring.n + 1)

@@ -6,7 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array
-from ..backend.protocol import MOST_ROTATIONS, position
+from ..backend.protocol import (
+    GEMM_ENGINES,
+    GEMM_LEAST_LOG_RUN,
+    GEMM_ROTATIONS,
+    GEMM_SUMS,
+    MOST_ROTATIONS,
+    MOST_SUMS,
+    position,
+)
+from ..cost import Blocks
+from ..cost.gemm import BabySteps, gemms_are_faster
 from ..params import Parameters
 from .keyswitch import Hybrid, SwitchKey
 
@@ -66,15 +76,53 @@ class Hoisting(Hybrid):
         """
         items, count = rotations[0].x.shape[1], len(picks)
         out = self.ring.backend.words(len(self.extended(level)), items, 2 * count)
-        used = [
-            self._spec(rotation, column)
-            for rotation, column in zip(rotations, zip(*picks, strict=True), strict=True)
-            if max(column) >= 0
-        ]
+        used = [self._spec(rotations[r], [row[r] for row in picks]) for r in _used(picks)]
         for first in range(0, len(used), MOST_ROTATIONS):
             specs = used[first : first + MOST_ROTATIONS]
             self._run(level, out, out if first else None, digits, specs, plaintexts)
         return [out[:, :, 2 * s : 2 * s + 2] for s in range(count)]
+
+    def gemm_engine(
+        self, level: int, items: int, rotations: int, sums: int, plaintexts: ExtendedPlaintexts
+    ) -> str | None:
+        """The engine for ``gemm_sums`` of that shape, or None if ``sums`` should do the work."""
+        if plaintexts.log_run < GEMM_LEAST_LOG_RUN:
+            return None
+        if self.ring.backend.gemm_engine != "auto":
+            return self.ring.backend.gemm_engine
+        limbs, factors = plaintexts.words.shape[:2]
+        digits = len(self._digits(level).in_key)
+        shape = BabySteps(limbs, digits, rotations, sums, factors, plaintexts.log_run)
+        blocks = Blocks(self.params.log_n, items)
+        return "int8" if gemms_are_faster(blocks, shape, GEMM_SUMS, MOST_SUMS) else None
+
+    def gemm_sums(
+        self,
+        level: int,
+        x: Array,
+        raised: Array,
+        keys: Sequence[SwitchKey | None],
+        plaintexts: ExtendedPlaintexts,
+        picks: Sequence[Sequence[int]],
+        engine: str,
+    ) -> list[Array]:
+        """``sums`` of the rotations of one ``x``, as a GEMM for each run of the plaintexts.
+
+        It makes up to ``GEMM_SUMS`` sums from one reading of the keys. The picks of a sum must be
+        consecutive plaintexts.
+        """
+        out = self.ring.backend.words(len(self.extended(level)), x.shape[1], 2 * len(picks))
+        basis, in_key = self._product_basis(level), self._digits(level).in_key
+        used = _used(picks)
+        for first in range(0, len(used), GEMM_ROTATIONS):
+            some = used[first : first + GEMM_ROTATIONS]
+            steps = [self._key_and_galois(keys[r]) for r in some]
+            factors = [[row[r] for r in some] for row in picks]
+            operands = out, out if first else None, x, raised, in_key, steps, factors
+            self.ring.kernels.rotated_gemm(
+                basis, *operands, *plaintexts, GEMM_ENGINES.index(engine)
+            )
+        return [out[:, :, 2 * s : 2 * s + 2] for s in range(len(picks))]
 
     def rotate_extended(self, level: int, x: Array, key: SwitchKey, plus: Array) -> Array:
         """rot(x) + plus, all modulo QP. Only part 1 needs a ModDown, before its ModUp."""
@@ -103,10 +151,12 @@ class Hoisting(Hybrid):
     def _spec(
         self, rotation: Rotation, picks: Sequence[int]
     ) -> tuple[Array, Array, int, list[int]]:
-        x, key = rotation
+        return rotation.x, *self._key_and_galois(rotation.key), list(picks)
+
+    def _key_and_galois(self, key: SwitchKey | None) -> tuple[Array, int]:
         if key is None:
-            return x, None, 1, list(picks)
-        return x, key.words, pow(key.galois_inverse, -1, 2 * self.ring.n), list(picks)
+            return None, 1
+        return key.words, pow(key.galois_inverse, -1, 2 * self.ring.n)
 
     def _run(
         self,
@@ -119,3 +169,8 @@ class Hoisting(Hybrid):
     ) -> None:
         basis, in_key = self._product_basis(level), self._digits(level).in_key
         self.ring.kernels.rotated_sums(basis, out, plus, *digits, in_key, specs, *plaintexts)
+
+
+def _used(picks: Sequence[Sequence[int]]) -> list[int]:
+    """The rotations that some sum takes. Even empty sums need one, to be written as zeros."""
+    return [r for r, column in enumerate(zip(*picks, strict=True)) if max(column) >= 0] or [0]

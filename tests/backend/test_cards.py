@@ -21,7 +21,7 @@ from fhe_gpu.cli import main
 from fhe_gpu.cli.tune import fastest
 
 T4 = gpus.Gpu(0, "Tesla T4", 15 << 30, 75, False, False, 64 << 10)
-FP64_KEYWORDS = ["ntt", "bconv", "inner_product"]
+FP64_KEYWORDS = ["ntt", "bconv", "inner_product", "gemm"]
 
 
 @pytest.fixture

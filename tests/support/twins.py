@@ -39,7 +39,7 @@ class EmulatedBackend(Backend):
         super().__init__(log_n, primes)
         cuda = pytest.importorskip("fhe_gpu_kernels.emulated.cuda")
         tuning.require_of(card)
-        self.fuses = tuning.fp64_fill > 0
+        self.fuses, self.gemm_engine = tuning.fp64_fill > 0, tuning.gemm
 
         def upload(data):
             return Backend.keep(Backend.__new__(Backend), np.frombuffer(data, np.uint8))
