@@ -236,6 +236,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "arrays": lambda: _list(read("arrays")),
     "networks": lambda: _grid("", read("networks"), "^(?!parameters)", turned=True),
     "aes": lambda: _grid("", {k: x for k, x in read("aes").items() if k != "parameters"}),
+    "many rows": lambda: _grid("ms", read("gemm")["many rows"]),
+    "few rows": lambda: _grid("ms", read("gemm")["few rows"]),
     "files": lambda: _grid("", read("files"), turned=True),
     "service": lambda: _list(read("service")),
     "model": lambda: (

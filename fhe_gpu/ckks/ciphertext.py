@@ -28,6 +28,8 @@ class Ciphertext(Encrypted):
     ``+``, ``-`` and ``*`` take ciphertexts, plaintexts, arrays and scalars on either side. A
     product costs one level, unless the factor is a scalar whose real and imaginary parts are whole.
     Operands meet at the lower of their levels, and a single vector broadcasts over a batch.
+    ``matrix @ batch`` takes a batch of k vectors to one of m, for a plain m x k matrix. It costs
+    one level, and needs no key.
     ``==`` between ciphertexts tells whether they are the same object, and nothing of their values.
 
     Raises:

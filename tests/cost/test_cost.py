@@ -9,7 +9,7 @@ from support import insecure
 from support.twins import seeded_context
 
 import fhe_gpu as fhe
-from benchmarks import calibration, model
+from benchmarks import calibration, gemm, model
 from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
 from fhe_gpu.cost import H100, Block, Blocks, Timeline
@@ -77,6 +77,12 @@ def test_the_model_is_within_a_fifth_of_the_recorded_bootstrap_and_training():
             recorded("arrays")["logistic regression"]["ms an iteration"], rel=0.2
         ),
     }
+
+
+def test_the_model_is_within_a_fifth_of_the_recorded_matrix_products():
+    for form, times in gemm.modelled().items():
+        measured = {name: row["auto"] for name, row in recorded("gemm")[form].items()}
+        assert times == pytest.approx(measured, rel=0.2)
 
 
 def test_auto_takes_klss_only_where_the_model_clearly_prefers_it(monkeypatch):
