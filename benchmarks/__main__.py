@@ -12,7 +12,7 @@ from fhe_gpu.backend.gpus import find_gpu
 
 ON_THE_GPU = [
     *("papers", "operations", "engines", "kernels", "klss", "precision", "bootstrap", "breakdown"),
-    *("service", "arrays", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
+    *("service", "arrays", "plans", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
 ]
 ON_THE_CPU = ["cpu", "files", "scoring", "model"]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import fhe_gpu as fhe
-from fhe_gpu.arrays.planning import Plan
 from fhe_gpu.profiling import Profile, Usage
+from fhe_gpu.programs.program import Plan
 
 PAGE = Path(__file__).with_name("api.md")
 

@@ -1,7 +1,7 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
 from . import distributed, functions, nn, ops, workloads
-from .arrays import EncryptedArray, array, plan
+from .arrays import EncryptedArray, array
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
 from .errors import (
@@ -13,6 +13,8 @@ from .errors import (
     MissingKeyError,
     ParameterError,
 )
+from .frontends.functions import plan
+from .frontends.networks import compile
 from .loading import load
 from .params import Parameters
 from .profiling import profile
@@ -36,6 +38,7 @@ __all__ = [
     "Plaintext",
     "SecretKey",
     "array",
+    "compile",
     "distributed",
     "functions",
     "jit",

@@ -1,22 +1,19 @@
 """Reads what ``save`` wrote, trusting nothing in it."""
 
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import EncryptedArray
-from .arrays.interval import Interval
-from .arrays.machine import machine_of
-from .arrays.packed import Packed
-from .arrays.placement import Placement
+from .arrays.eager import Held
 from .backend.graph import unrecorded
 from .checks import between, flag
 from .ckks import Ciphertext, Context, SecretKey
-from .ckks.access import evaluator_of
+from .ckks.access import context_of, evaluator_of, secret_key_of
 from .ckks.evaluator import Evaluator, Options, live_evaluators
 from .ckks.layout import Layout
 from .ckks.stored import MOST_ITEMS, MOST_KEYS, key_tensors, pair_tensors, read_words
@@ -24,23 +21,17 @@ from .errors import DepthError, FormatError, KeyMismatchError, ParameterError
 from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
-from .nn.interface import INTERFACE_KIND
-from .nn.network import Network, network_of
-from .nn.program import Program
-from .nn.stored import (
-    NETWORK_KIND,
-    check_diagonals,
-    check_program,
-    read_steps,
-    shapes_and_pack,
-    stored_bootstraps,
-    stored_interface,
-)
 from .params import Parameters, stored
+from .params.access import top_level
+from .programs.format1 import NETWORK_INTERFACE_KIND, NETWORK_KIND, old_interface, old_network
+from .programs.interface import INTERFACE_KIND, Interface
+from .programs.ports import read_interval, read_placement
+from .programs.reading import program_reader, read_interface
+from .programs.saving import PROGRAM_KIND
 from .rlwe.keys import required_levels
+from .runtime.machine import machine_of
 
-_MOST_AXES = 32
-_KEYLESS = INTERFACE_KIND, NETWORK_KIND
+_KEYLESS = INTERFACE_KIND, PROGRAM_KIND, NETWORK_INTERFACE_KIND, NETWORK_KIND
 
 
 class Contents(NamedTuple):
@@ -60,7 +51,7 @@ def load(
     allow_insecure: bool = False,
     **options: Any,
 ) -> Any:
-    """The context, secret key, ciphertext, array or network in a path or binary file object.
+    """The context, secret key, ciphertext, array or program in a path or binary file object.
 
     Args:
         context: the one that a ciphertext or secret key is to belong to. Without it, they join a
@@ -97,7 +88,8 @@ def load(
                 "that, pass allow_insecure=True."
             )
         if reader.kind in _KEYLESS:
-            loaded = read()
+            with _as_damage():
+                loaded = read()
             reader.finish()
             return loaded
         if is_context:
@@ -119,13 +111,15 @@ def contents(reader: Reader) -> Contents:
         "ciphertext": _ciphertext,
         "array": _array,
         INTERFACE_KIND: _interface,
+        PROGRAM_KIND: _program,
+        NETWORK_INTERFACE_KIND: _interface,
         NETWORK_KIND: _network,
     }
     if reader.kind not in kinds:
         raise FormatError(
             f"the file holds a {reader.kind!r:.40}, which this fhe_gpu does not know. Upgrade it."
         )
-    try:
+    with _as_damage():
         params, identity = (
             stored.rebuild(reader.description["parameters"]),
             reader.description["key_set"],
@@ -134,9 +128,26 @@ def contents(reader: Reader) -> Contents:
         if not is_bare and not re.fullmatch("[0-9a-f]{32}", identity):
             raise ValueError("the key set's identity is malformed")
         return Contents(params, identity, *kinds[reader.kind](reader, params))
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except FormatError:
+        raise
     except KeyError as error:
         raise damaged(f"its header lacks {error}") from None
-    except (ParameterError, ValueError, TypeError, OverflowError) as error:
+    except DepthError as error:
+        raise damaged(str(error)[:300].partition(". ")[0]) from None
+    except (
+        ParameterError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        IndexError,
+        RecursionError,
+    ) as error:
         raise damaged(str(error)[:300].rstrip(".")) from None
 
 
@@ -162,7 +173,7 @@ def _context(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any
             partial(read_words, reader, evaluator.ring),
             evaluator.progress,
         )
-        return Context._of(evaluator)
+        return context_of(evaluator)
 
     return {"rotation keys": len(levels) - len(required)}, read
 
@@ -174,7 +185,7 @@ def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]
         coefficients = reader.read(2 * params.slots, "I8")
         if not np.isin(coefficients, (-1, 0, 1)).all():
             raise damaged("the secret is not ternary")
-        return SecretKey._from_host(evaluator, coefficients)
+        return secret_key_of(evaluator, coefficients)
 
     return {}, read
 
@@ -182,7 +193,7 @@ def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]
 def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     described = reader.description
     level, seeded = (
-        between("the level", described["level"], 0, params._top),
+        between("the level", described["level"], 0, top_level(params)),
         flag("seeded", described["seeded"]),
     )
     layout = Layout(
@@ -215,51 +226,35 @@ def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], 
 
 def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
     (facts, read_vectors), described = _ciphertext(reader, params), reader.description
-    slots, most = described["length"], MOST_ITEMS * params.slots
-    placement = Placement.of(
-        tuple(between("a length", n, 1, most) for n in described["shape"]),
-        (between("a stride", stride, -most, most) for stride in described["strides"]),
-        between("the offset", described["offset"], 0, most),
-        slots,
-    )
-    between("the number of axes", len(placement.shape), 0, _MOST_AXES)
-    between("the size", placement.size, 1, most)
-    low, high, stated = described["interval"]
-    interval = Interval(
-        -math.inf if low is None else float(low),
-        math.inf if high is None else float(high),
-        float(stated),
-    )
-    if slots & (slots - 1) or placement.start < 0 or placement.vectors != described["batch"]:
+    fields = (described[name] for name in ("shape", "strides", "offset", "length"))
+    placement = read_placement([*fields, ()], params)
+    if placement.vectors != described["batch"]:
         raise ValueError("the array's shape does not fit its ciphertexts")
-    if not (interval.low <= interval.high and 1 <= interval.stated < math.inf):
-        raise ValueError("the array's interval is malformed")
-    clean = flag("clean", described["clean"])
+    interval, clean = read_interval(described["interval"]), flag("clean", described["clean"])
 
     def read(evaluator: Evaluator) -> EncryptedArray:
-        return EncryptedArray(
-            Packed(machine_of(evaluator), read_vectors(evaluator), placement, clean, interval)
-        )
+        data = read_vectors(evaluator)
+        return EncryptedArray(Held(machine_of(evaluator), data, placement, clean, interval))
 
     return facts | {"shape": placement.shape}, read
 
 
 def _interface(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    interface = stored_interface(reader, params)
-    return interface._details(), lambda: interface
+    read = read_interface if reader.kind == INTERFACE_KIND else old_interface
+    interface = read(reader.description, params)
+    reader.expect([])
+    return _shapes(interface), lambda: interface
+
+
+def _program(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    interface = read_interface(reader.description, params)
+    return _shapes(interface), program_reader(reader, interface)
 
 
 def _network(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    input_shape, output_shape, pack = shapes_and_pack(reader.description, params)
-    check_program(reader, input_shape, output_shape)
-    bootstraps = stored_bootstraps(reader, params)
+    signature, read = old_network(reader, params)
+    return _shapes(Interface(params, {}, signature)), read
 
-    def read() -> Network:
-        program = Program(read_steps(reader), input_shape, output_shape)
-        check_diagonals(program, params, pack)
-        try:
-            return network_of(program, params, pack, bootstraps)
-        except (DepthError, ValueError) as error:
-            raise damaged(str(error).partition(". ")[0]) from None
 
-    return {"input_shape": input_shape, "output_shape": output_shape, "pack": pack}, read
+def _shapes(interface: Interface) -> dict[str, object]:
+    return {name: getattr(interface, name) for name in ("input_shape", "output_shape", "pack")}

@@ -3,7 +3,6 @@
 import gc
 import pickle
 import threading
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,31 +67,3 @@ def test_one_network_serves_two_contexts_in_two_threads(device):
 
     with ThreadPoolExecutor(2) as pool:
         assert min(pool.map(serve, range(2))) > 18
-
-
-def test_a_small_file_of_a_network_with_huge_diagonals_is_refused(monkeypatch):
-    sparse, n = pytest.importorskip("scipy.sparse"), 2**15
-    from fhe_gpu.nn import stored
-    from fhe_gpu.nn.interface import Interface
-    from fhe_gpu.nn.program import Program, Step
-
-    column = sparse.csr_array((np.ones(n), (np.arange(n), np.zeros(n, int))), (n, n))
-    steps = [Step("input", "", n), Step("linear", "", n, (0,), (column,), np.zeros(n))]
-
-    class Hostile:
-        def save(self, file):
-            interface = Interface(insecure(1, 16), (n,), (n,), 1, 1, {})
-            stored.save_network(file, Program(steps, (n,), (n,)), interface, ())
-
-    with pytest.raises(fhe.FormatError, match="limit"):
-        saved(Hostile())
-    with monkeypatch.context() as patch:
-        patch.setattr(stored, "_MOST_VALUES", 2**40)
-        data = saved(Hostile())
-    tracemalloc.start()
-    try:
-        with pytest.raises(fhe.FormatError, match=r"1,073,741,824 values.*limit is 537,395,200"):
-            load(data)
-        assert tracemalloc.get_traced_memory()[1] < 32 * len(data)
-    finally:
-        tracemalloc.stop()

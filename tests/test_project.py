@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "errors",
     "checks",
+    "nests",
     "tables",
     "progress",
     "cost",
@@ -32,8 +33,12 @@ LAYERS = [
     "ckks",
     "ops",
     "circuits",
+    "compiler",
+    "runtime",
     "arrays",
     "functions",
+    "programs",
+    "frontends",
     "workloads",
     "nn",
     "loading",
@@ -41,8 +46,6 @@ LAYERS = [
     "__init__",
     "cli",
 ]
-# These still reach underscore names of the layers below them.
-EXEMPT = ["arrays", "nn", "workloads", "loading"]
 
 
 def test_imports_point_down():
@@ -91,13 +94,13 @@ def reaches_across_layers(sources):
                 lower = of_public[x.attr].intersection(LAYERS[: LAYERS.index(layer)])
                 if layer not in owners[x.attr] or (lower and ast.unparse(x.value) != "self"):
                     names = [x.attr]
-            yield from ((layer, f"{path}:{x.lineno} {n}") for n in names if re.match("_[^_]", n))
+            yield from (f"{path}:{x.lineno} {n}" for n in names if re.match("_[^_]", n))
 
 
 def test_no_module_reaches_an_underscore_name_of_another_layer():
     package = ROOT / "fhe_gpu"
     sources = {path.relative_to(package): path.read_text() for path in package.rglob("*.py")}
-    assert not [place for layer, place in reaches_across_layers(sources) if layer not in EXEMPT]
+    assert not list(reaches_across_layers(sources))
 
 
 def test_each_way_of_reaching_across_layers_is_seen():
@@ -105,7 +108,7 @@ def test_each_way_of_reaching_across_layers_is_seen():
         "ckks/a.py": "class Ciphertext:\n _words: int\n def _at(self, x): return x._words",
         "circuits/b.py": "from ..ckks.a import _x\nx._at\nclass B: _words: int\nx._words",
     }
-    found = {place for _, place in reaches_across_layers(sources)}
+    found = set(reaches_across_layers(sources))
     assert found == {"circuits/b:1 _x", "circuits/b:2 _at", "circuits/b:4 _words"}
 
 

@@ -1,70 +1,98 @@
-"""The array that users see."""
+"""The array that users see. Its operations build a graph, which is run at once or planned."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import html
-import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from .. import nests
 from ..backend import Array, Backend
 from ..checks import integer
 from ..ckks import Context, SecretKey
+from ..ckks.access import owner_of, save_as
 from ..ckks.container import Container
 from ..ckks.layout import Shaped
 from ..ckks.values import as_array, as_scalar
+from ..compiler import graph
+from ..compiler.graph import Composition, Node
+from ..compiler.interval import Interval
+from ..compiler.placement import Placement
 from ..files import File
-from . import algebra, moving
-from .interval import Interval
-from .machine import machine_of
-from .packed import Packed
-from .placement import Placement
+from ..runtime.machine import machine_of
+from .eager import UNBOUNDED, Held, compiled
+from .numpy_calls import HANDLERS, call_handler, refuse
 
 Axis = int | tuple[int, ...] | None
 
-# NumPy's functions and ufuncs that take encrypted arrays; dispatch.py fills it.
-HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
-_NEVER_TAKEN = "out", "where", "dtype", "initial"
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OPERATIONS_KEPT = 64
+_NUMBERS = int, float, complex, bool, type(None)
 
 
-@functools.cache
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # some functions written in C have none
-        return inspect.signature(lambda *args, **kwargs: None)
+def operation(what: str) -> Callable[[_Function], _Function]:
+    """Given arrays that hold ciphertexts, the function is traced, compiled and run as a whole.
+
+    Within it, all arrays are traced. ``what`` names it in errors.
+    """
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return _run(what, function, args, kwargs)
+
+        return run
+
+    return decorate
 
 
-def _accepts(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
-    try:
-        signature.bind_partial(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
+def _run(what: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    arrays = [x for x in nests.leaves((args, kwargs)) if isinstance(x, EncryptedArray)]
+    inputs = list(dict.fromkeys(x._held for x in arrays if x._held))
+    if not inputs:
+        return function(*args, **kwargs)
+    if any(x._held is None for x in arrays):
+        raise TypeError("a planned function cannot use encrypted arrays other than its arguments")
+    known, key = inputs[0].machine.operations, _key(function, (*args, *kwargs.values()), inputs)
+    key = key and (key, *kwargs)
+    if not (entry := known.pop(key, None)):
+        nodes = {x: x.node() for x in inputs}
+        args, kwargs = nests.replaced(
+            EncryptedArray, lambda x: EncryptedArray(nodes[x._held]), (args, kwargs)
+        )
+        result = function(*args, **kwargs)
+        outputs = [x._node for x in nests.leaves(result) if isinstance(x, EncryptedArray)]
+        entry = (
+            compiled(what, nodes, outputs),
+            nests.replaced(EncryptedArray, lambda _: ..., result),
+        )
+    if key and entry[0].is_small:
+        known[key] = entry
+        for oldest in list(known)[:-_OPERATIONS_KEPT]:
+            known.pop(oldest, None)
+    values = iter(entry[0](inputs))
+    return nests.replaced(type(...), lambda _: EncryptedArray(next(values)), entry[1])
 
 
-def _operands_and_options(
-    function: Callable[..., Any], args: Any, kwargs: Any
-) -> tuple[list[Any], dict[str, Any]]:
-    """One form of a call: what NumPy requires by position, and what is not a default by name."""
-    signature, operands, options = _signature(function), [], {}
-    for name, value in signature.bind(*args, **kwargs).arguments.items():
-        parameter = signature.parameters[name]
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            operands += value
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            options |= value
-        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
-            operands.append(value)
-        elif value is not parameter.default:
-            options[name] = value
-    return operands, {k: v for k, v in options.items() if v is not None or k not in _NEVER_TAKEN}
+def _key(function: object, arguments: tuple[Any, ...], inputs: list[Held]) -> Hashable:
+    """Of a call whose other arguments are plain numbers or tuples of them, and else None."""
+    key: list[Hashable] = [function, *(x.facts for x in inputs)]
+    for x in arguments:
+        if isinstance(x, EncryptedArray):
+            key.append(x._held and inputs.index(x._held))
+        elif all(type(y) in _NUMBERS for y in (x if type(x) is tuple else [x])):
+            key.append(repr(x))
+        else:
+            return None
+    return tuple(key)
 
 
 def _through(function: Callable[..., Any], swapped: bool = False) -> Any:
@@ -86,12 +114,23 @@ class EncryptedArray(Container):
 
     __pandas_priority__ = 10_000
 
-    def __init__(self, packed: Packed) -> None:
-        self._packed = packed
+    def __init__(self, value: Held | Node) -> None:
+        self._value = value
+
+    @property
+    def _held(self) -> Held | None:
+        """None while it is traced."""
+        return self._value if isinstance(self._value, Held) else None
+
+    @property
+    def _node(self) -> Node:
+        if isinstance(self._value, Held):
+            raise TypeError("give encrypted arrays in a list or a tuple, and in no other container")
+        return self._value
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._packed.placement.shape
+        return self._value.shape
 
     @property
     def ndim(self) -> int:
@@ -103,33 +142,34 @@ class EncryptedArray(Container):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(complex if self._packed.is_complex else float)
+        return np.dtype(complex if self._value.is_complex else float)
 
     @property
     def level(self) -> int:
         """The multiplications left, before any bootstrap."""
-        return int(self._packed.data.level)
+        return int(self._held.data.level) if self._held else UNBOUNDED
 
     @property
     def nbytes(self) -> int:
-        return int(self._packed.data.nbytes)
+        return int(self._held.data.nbytes) if self._held else 0
 
     @property
     def interval(self) -> tuple[float, float]:
         """Where its values are known to lie, from the intervals that were stated. It is public."""
-        return self._packed.interval[:2]
+        return self._value.interval[:2]
 
+    @operation("within")
     def within(self, low: float, high: float) -> EncryptedArray:
         """The same array, with your word that its values lie in this interval.
 
         Functions and bootstraps rely on it. Only ``fhe.plan`` with sample data can check it.
         """
-        x, interval = self._packed, stated((low, high), self._packed.is_complex)
-        x.machine.expect("within", x.data, x.placement.places, interval)
-        return EncryptedArray(replace(x, interval=interval))
+        interval = stated((low, high), self._node.is_complex)
+        return EncryptedArray(graph.within(self._node, interval, "within"))
 
+    @operation("a sum")
     def __add__(self, other: object) -> EncryptedArray:
-        return EncryptedArray(algebra.add(self._packed, self._operand(other)))
+        return EncryptedArray(graph.add(self._node, operand(other)))
 
     def __mul__(self, other: object) -> EncryptedArray:
         if isinstance(other, np.matrix):
@@ -139,14 +179,15 @@ class EncryptedArray(Container):
             )
         return self._times(other)
 
+    @operation("multiplication")
     def _times(self, other: object) -> EncryptedArray:
-        return EncryptedArray(algebra.multiply(self._packed, self._operand(other)))
+        return EncryptedArray(graph.multiply(self._node, operand(other)))
 
+    @operation("a difference")
     def __sub__(self, other: object) -> EncryptedArray:
-        operand = self._operand(other)
-        negated = operand.times_plain(-1) if isinstance(operand, Packed) else -operand
-        return EncryptedArray(algebra.add(self._packed, negated))
+        return EncryptedArray(graph.subtract(self._node, operand(other)))
 
+    @operation("a difference")
     def __rsub__(self, other: object) -> EncryptedArray:
         return -self + other
 
@@ -156,6 +197,7 @@ class EncryptedArray(Container):
     def __pos__(self) -> EncryptedArray:
         return self
 
+    @operation("a power")
     def __pow__(self, exponent: int) -> EncryptedArray:
         if (exponent := integer("the exponent", exponent)) < 0:
             raise ValueError(f"the exponent must be 0 or more, not {exponent}. Divide instead.")
@@ -167,11 +209,13 @@ class EncryptedArray(Container):
         first, *rest = (power for bit, power in enumerate(powers) if exponent >> bit & 1)
         return math.prod(rest, start=first)
 
+    @operation("a matrix product")
     def __matmul__(self, other: object) -> EncryptedArray:
-        return EncryptedArray(algebra.matmul(self._packed, self._operand(other)))
+        return EncryptedArray(graph.matmul(self._node, operand(other)))
 
+    @operation("a matrix product")
     def __rmatmul__(self, other: object) -> EncryptedArray:
-        return EncryptedArray(algebra.matmul(self._operand(other), self._packed))
+        return EncryptedArray(graph.matmul(operand(other), self._node))
 
     __radd__, __rmul__ = __add__, __mul__
     __truediv__, __rtruediv__ = _through(np.divide), _through(np.divide, swapped=True)
@@ -183,46 +227,59 @@ class EncryptedArray(Container):
     ravel = flatten = _through(np.ravel)
     squeeze, swapaxes = _through(np.squeeze), _through(np.swapaxes)
 
+    @operation("sum")
     def sum(self, axis: Axis = None, *, keepdims: bool = False) -> EncryptedArray:
         axes = self._axes(axis)
-        return _reduced(moving.summed(self._packed, axes), axes, keepdims)
+        return _reduced(graph.total(self._node, axes), axes, keepdims)
 
+    @operation("mean")
     def mean(self, axis: Axis = None, *, keepdims: bool = False) -> EncryptedArray:
         axes = self._axes(axis)
         count = math.prod(self.shape[axis] for axis in axes)
-        return _reduced(algebra.mean(self._packed, axes, count), axes, keepdims)
+        return _reduced(graph.total(self._node, axes, 1 / count), axes, keepdims)
 
+    @operation("var")
     def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> EncryptedArray:
         axes = self._axes(axis)
         count = math.prod(self.shape[axis] for axis in axes)
         if integer("ddof", ddof) >= count:
             raise ValueError(f"ddof must be less than the {count} values of each variance")
-        return _reduced(algebra.variance(self._packed, axes, count, ddof), axes, keepdims)
+        return _reduced(graph.variance(self._node, axes, ddof), axes, keepdims)
 
+    @operation("copy")
     def copy(self) -> EncryptedArray:
         """The same values, with zero in all other slots. For a view or a sum it costs a level."""
-        return EncryptedArray(self._packed.cleaned())
+        return EncryptedArray(graph.make("copy", [self._node], self.shape))
 
+    @operation("conj")
     def conj(self) -> EncryptedArray:
-        return EncryptedArray(replace(self._packed, data=self._packed.data.conj()))
+        x = self._node
+        return EncryptedArray(graph.make("conjugate", [x], x.shape)) if x.is_complex else self
 
     @property
+    @operation("the real part")
     def real(self) -> EncryptedArray:
-        x = self._packed.ready(self._packed.is_complex)
-        return EncryptedArray(replace(x, data=x.data.real))
+        x = self._node
+        return (
+            EncryptedArray(graph.make("real", [x], x.shape, is_complex=False))
+            if x.is_complex
+            else self
+        )
 
     @property
+    @operation("the imaginary part")
     def imag(self) -> EncryptedArray:
-        return (self * -1j).real if self._packed.is_complex else self * 0
+        return (self * -1j).real if self._node.is_complex else self * 0
 
     def __getitem__(self, index: Any) -> EncryptedArray:
-        return self._rearranged(lambda places: places[index])
+        index = copy.deepcopy(index)  # a plan reads it later
+        return self._rearranged(lambda elements: elements[index])
 
     def reshape(self, *shape: Any) -> EncryptedArray:
-        return self._rearranged(lambda places: places.reshape(*shape))
+        return self._rearranged(lambda elements: elements.reshape(*shape))
 
     def transpose(self, *axes: Any) -> EncryptedArray:
-        return self._rearranged(lambda places: places.transpose(*axes))
+        return self._rearranged(lambda elements: elements.transpose(*axes))
 
     @property
     def T(self) -> EncryptedArray:
@@ -238,32 +295,22 @@ class EncryptedArray(Container):
 
     def save(self, file: File) -> None:
         """Like ``Ciphertext.save``. A view keeps the elements that it hides; see ``copy``."""
-        x = self._packed
-        ends = [end if math.isfinite(end) else None for end in x.interval]
+        x = self._holding_ciphertexts("be saved")
         details = dict(zip(("shape", "strides", "offset"), x.placement, strict=False))
-        x.data._save(file, "array", details | {"clean": x.clean, "interval": ends})
+        save_as(
+            x.data, file, "array", details | {"clean": x.clean, "interval": x.interval.described()}
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
-            _refuse(
+            refuse(
                 f"numpy.{ufunc.__name__}"
                 + (f" with {', '.join(kwargs)}" if method == "__call__" else f".{method}")
             )
         return self.__array_function__(ufunc, (), inputs, {})
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        name = f"{getattr(function, '__module__', 'numpy')}.{function.__name__}"
-        if function not in HANDLERS:
-            _refuse(name)
-        if not isinstance(function, np.ufunc):
-            args, kwargs = _operands_and_options(function, args, kwargs)
-            taken = _signature(HANDLERS[function])
-            for keyword in kwargs:
-                if keyword in _NEVER_TAKEN or not _accepts(taken, **{keyword: None}):
-                    _refuse(f"{name} with {keyword}")
-            if not _accepts(taken, *args):
-                _refuse(f"{name} with {len(args)} positional arguments")
-        return HANDLERS[function](*args, **kwargs)
+        return call_handler(function, args, kwargs)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("encrypted values are not an array. Read them with secret.decrypt(x).")
@@ -272,19 +319,19 @@ class EncryptedArray(Container):
         raise TypeError("encrypted values have no truth value. Read them with secret.decrypt(x).")
 
     def __eq__(self, other: object) -> NoReturn:
-        _refuse("testing for equality, as its values are approximate")
+        refuse("testing for equality, as its values are approximate")
 
     def __setitem__(self, index: object, value: object) -> NoReturn:
-        _refuse("assignment, as it is immutable")
+        refuse("assignment, as it is immutable")
 
     def _summary(self) -> dict[str, object]:
         return {
             "shape": self.shape,
             "dtype": self.dtype,
             "level": self.level,
-            "ciphertexts": self._packed.placement.vectors,
+            "ciphertexts": self._held.placement.vectors if self._held else 0,
             "size": f"{self.nbytes / 2**20:,.1f} MiB",
-            "device": self._packed.machine.device,
+            "device": self._held.machine.device if self._held else "trace",
         }
 
     def __repr__(self) -> str:
@@ -297,30 +344,9 @@ class EncryptedArray(Container):
         )
         return f"<table><caption>EncryptedArray</caption>{''.join(rows)}</table>"
 
-    def _operand(self, other: object) -> algebra.Operand:
-        if isinstance(other, EncryptedArray):
-            machine, x = self._packed.machine, other._packed
-            return (
-                x
-                if x.machine is machine
-                else replace(x, machine=machine, data=machine.adopt(x.data))
-            )
-        if isinstance(other, Shaped):
-            raise TypeError(
-                f"an EncryptedArray cannot be combined with a {type(other).__name__}. "
-                "Make both with fhe.array."
-            )
-        scalar = as_scalar(other)
-        return plain(other) if scalar is None else scalar
-
+    @operation("moving an array's elements")
     def _rearranged(self, how: Callable[[Array], Array]) -> EncryptedArray:
-        return EncryptedArray(moving.rearranged(self._packed, how))
-
-    def _narrowed(self, width: int) -> EncryptedArray:
-        """The first columns, where the others are known to be zero."""
-        return EncryptedArray(
-            replace(self._packed, placement=self._packed.placement.resized(1, width))
-        )
+        return EncryptedArray(graph.rearrange(self._node, how))
 
     def _axes(self, axis: Axis) -> tuple[int, ...]:
         listed = range(self.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
@@ -332,33 +358,68 @@ class EncryptedArray(Container):
             raise ValueError(f"the axes {axis} name one axis twice")
         return axes
 
+    @operation("polyval")
     def _polyval(self, poly: Polynomial | Chebyshev) -> EncryptedArray:
-        x, (low, high) = self._packed, sorted(poly.domain.real)
-        known = math.isfinite(x.interval.radius) and not x.is_complex
+        x, (low, high) = self._node, sorted(poly.domain.real)
+        known = x.interval.is_finite and not x.is_complex
         # Sampled, since only a bootstrap's precision rests on it.
         result = Interval.of(poly(np.linspace(*self.interval, 4097))) if known else Interval()
         if isinstance(poly, Chebyshev) or (low, high) != (-1, 1):
-            x.machine.expect("polyval", x.data, x.placement.places, Interval(low, high))
             if not x.is_complex and not (
                 known and low <= x.interval.low <= x.interval.high <= high
             ):
                 result = Interval.of(poly(np.linspace(low, high, 4097)))
-        return EncryptedArray(
-            x.composed("polyval", [poly], result._replace(stated=x.interval.stated))
-        )
+            x = graph.expecting(x, Interval(low, high), "polyval")
+        result = result._replace(stated=x.interval.stated)
+        return EncryptedArray(graph.composed(x, Composition("polyval", [poly.copy()], result)))
+
+    def _holding_ciphertexts(self, verb: str) -> Held:
+        if self._held is None:
+            raise TypeError(f"an array within fhe.plan has no values, and cannot {verb}")
+        return self._held
 
     @property
     def _ciphertext(self) -> Any:
-        return self._packed.data
+        return self._held and self._held.data
 
     def _facts(self) -> object:
-        return self._packed.placement, self._packed.clean, self._packed.interval
+        x = self._holding_ciphertexts("be recorded")
+        return x.placement, x.clean, x.interval
 
     def _holding(self, ciphertext: Any) -> EncryptedArray:
-        return EncryptedArray(replace(self._packed, data=ciphertext))
+        return EncryptedArray(replace(self._holding_ciphertexts("be recorded"), data=ciphertext))
 
     def _arranged(self, slots: Array, xp: Any) -> Array:
-        return xp.asarray(slots.take(xp.asarray(self._packed.placement.places())))
+        places = self._holding_ciphertexts("be decrypted").placement.places()
+        return xp.asarray(slots.take(xp.asarray(places)))
+
+
+def value_of(x: EncryptedArray) -> Held | Node:
+    return x._value
+
+
+def node_of(x: EncryptedArray) -> Node:
+    """Of an array that is being traced."""
+    return x._node
+
+
+def first_columns(x: EncryptedArray, width: int) -> EncryptedArray:
+    """Where the others are known to be zero."""
+    held = x._holding_ciphertexts("be narrowed")
+    return EncryptedArray(replace(held, placement=held.placement.resized(1, width)))
+
+
+def operand(other: object) -> graph.Operand:
+    """A node, or checked plain numbers that are the graph's own."""
+    if isinstance(other, EncryptedArray):
+        return other._node
+    if isinstance(other, Shaped):
+        raise TypeError(
+            f"an EncryptedArray cannot be combined with a {type(other).__name__}. "
+            "Make both with fhe.array."
+        )
+    scalar = as_scalar(other)
+    return np.array(plain(other)) if scalar is None else scalar
 
 
 def array(
@@ -374,26 +435,31 @@ def array(
     Raises:
         ValueError: a value is not finite, or is outside the interval.
     """
-    if not isinstance(ctx, Context | SecretKey):
-        raise TypeError(f"ctx must be a Context or a SecretKey, not {type(ctx).__name__}")
-    machine, numbers = machine_of(ctx._evaluator), plain(values)
-    interval = (-1, 1) if interval is None and machine.bootstraps else interval
+    machine, numbers = machine_of(owner_of(checked_owner(ctx))), plain(values)
+    interval = (-1, 1) if interval is None and machine.params.bootstrap else interval
     known = Interval() if interval is None else stated(interval, numbers.dtype.kind == "c")
     if interval is not None:
-        parts = Interval.of(
-            np.r_[numbers.real.ravel(), numbers.imag.ravel()]
-            if numbers.dtype.kind == "c"
-            else numbers
-        )
-        if parts.low < interval[0] or parts.high > interval[1]:
-            raise ValueError(
-                f"the values reach from {parts.low:.6g} to {parts.high:.6g}, beyond the interval "
-                f"{tuple(interval)}. Pass an interval that holds them."
-            )
+        require_within(numbers, interval, "Pass an interval that holds them.")
     placement = Placement.fresh(numbers.shape, machine.capacity)
-    return EncryptedArray(
-        Packed(machine, ctx.encrypt(placement.scattered(numbers)), placement, True, known)
+    data = ctx.encrypt(placement.scattered(numbers))
+    return EncryptedArray(Held(machine, data, placement, True, known))
+
+
+def checked_owner(ctx: object) -> Context | SecretKey:
+    if not isinstance(ctx, Context | SecretKey):
+        raise TypeError(f"ctx must be a Context or a SecretKey, not {type(ctx).__name__}")
+    return ctx
+
+
+def require_within(numbers: Array, ends: tuple[float, float], cure: str) -> None:
+    parts = Interval.of(
+        np.stack([numbers.real, numbers.imag]) if np.iscomplexobj(numbers) else numbers
     )
+    if parts.low < ends[0] or parts.high > ends[1]:
+        raise ValueError(
+            f"the values reach from {parts.low:.6g} to {parts.high:.6g}, beyond the interval "
+            f"{tuple(ends)}. {cure}"
+        )
 
 
 def plain(values: object) -> Array:
@@ -407,11 +473,5 @@ def stated(ends: object, is_complex: bool) -> Interval:
     return interval.symmetric().scaled(math.sqrt(2)) if is_complex else interval
 
 
-def _reduced(x: Packed, axes: tuple[int, ...], keepdims: bool) -> EncryptedArray:
-    return EncryptedArray(x if keepdims else replace(x, placement=x.placement.without(axes)))
-
-
-def _refuse(what: str) -> NoReturn:
-    raise TypeError(
-        f"an EncryptedArray does not support {what}. docs/arrays.md lists what it does."
-    )
+def _reduced(x: Node, axes: tuple[int, ...], keepdims: bool) -> EncryptedArray:
+    return EncryptedArray(x if keepdims else graph.rearrange(x, lambda a: a.squeeze(axes)))

@@ -1,14 +1,17 @@
 """NumPy's functions, on encrypted arrays."""
 
+import copy
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import algebra, ordering, smooth
-from .array import HANDLERS, EncryptedArray
-from .packed import Packed
+from ..compiler import graph
+from . import ordering, smooth
+from .array import EncryptedArray, operand, operation
+from .numpy_calls import HANDLERS
 
 
 def _either_side(forward: Callable[..., Any], reflected: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,18 +26,24 @@ def _rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
                     f"an EncryptedArray does not support order={order!r}, which depends on how "
                     'NumPy lays out its memory. Use "C" or "F".'
                 )
-        return x._rearranged(lambda places: function(places, *args, **kwargs))
+        args, kwargs = copy.deepcopy((args, kwargs))  # a plan reads them later
+        return x._rearranged(lambda elements: function(elements, *args, **kwargs))
 
     return rearrange
 
 
 def _operands(values: Sequence[Any]) -> list[Any]:
     """Encrypted arrays, and checked plain ones."""
-    first = next(x for x in values if isinstance(x, EncryptedArray))
-    operands = map(first._operand, values)
-    return [EncryptedArray(x) if isinstance(x, Packed) else np.asarray(x) for x in operands]
+    return [x if isinstance(x, EncryptedArray) else np.asarray(operand(x)) for x in values]
 
 
+def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For any sequence of arrays."""
+    whole = operation("joining arrays")(function)
+    return functools.wraps(function)(lambda arrays, **options: whole(list(arrays), **options))
+
+
+@operation("division")
 def _divide(a: Any, b: Any) -> Any:
     a, b = _operands([a, b])
     if isinstance(b, EncryptedArray):
@@ -57,6 +66,7 @@ def _dot(a: Any, b: Any) -> Any:
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
+@operation("tensordot")
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = _operands([a, b])
     left, right = (
@@ -76,7 +86,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
     arrays = [x.ravel() if axis is None else x for x in _operands(arrays)]
     (axis,) = next(x for x in arrays if isinstance(x, EncryptedArray))._axes(axis or 0)
-    return EncryptedArray(algebra.concatenate([getattr(x, "_packed", x) for x in arrays], axis))
+    return EncryptedArray(graph.concatenate([getattr(x, "_node", x) for x in arrays], axis))
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Any:
@@ -93,11 +103,13 @@ def _hstack(arrays: Sequence[Any]) -> Any:
     return _concatenate(arrays, min(arrays[0].ndim - 1, 1))
 
 
+@operation("where")
 def _where(condition: Any, a: Any, b: Any) -> Any:
     condition, a, b = _operands([condition, a, b])
     return b + (condition if isinstance(condition, EncryptedArray) else condition != 0) * (a - b)
 
 
+@operation("clip")
 def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for function, bounds in [(ordering.maximum, (a_min, min)), (ordering.minimum, (a_max, max))]:
         for bound in bounds:
@@ -138,10 +150,10 @@ _OTHERS: dict[Any, Any] = {
     np.dot: _dot,
     np.tensordot: _tensordot,
     np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
-    np.concatenate: _concatenate,
-    np.stack: _stack,
-    np.vstack: _vstack,
-    np.hstack: _hstack,
+    np.concatenate: _joining(_concatenate),
+    np.stack: _joining(_stack),
+    np.vstack: _joining(_vstack),
+    np.hstack: _joining(_hstack),
     np.where: _where,
     np.exp: smooth.exp,
     np.log: smooth.log,

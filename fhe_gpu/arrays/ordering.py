@@ -7,24 +7,17 @@ possible difference cannot be told apart: their comparison is somewhere between 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev
 
-from ..backend import Array
-from ..circuits.approximation import require_precision_for_signs, sign_polynomials
-from ..circuits.polynomial import levels_of
-from ..ckks.layout import slots_for
-from . import moving
-from .array import EncryptedArray
-from .interval import Interval
-from .machine import Machine, Vectors
-from .packed import with_levels
-from .placement import Placement
-from .smooth import Ends, known, on_interval
+from ..circuits.approximation import sign_polynomials
+from ..compiler import graph
+from ..compiler.graph import Composition
+from ..compiler.interval import Interval
+from .array import EncryptedArray, operand, operation
+from .smooth import Ends, known, on_interval, standing_for
 
 BITS = 10
 SORT_BITS = 12
@@ -35,36 +28,43 @@ def _signs(
 ) -> EncryptedArray:
     """1 for positive values, and ``low`` for negative ones."""
     x = on_interval(what, x, interval, bits)
-    require_precision_for_signs(what, x._packed.machine.params)
-    radius, polynomials = x._packed.interval.radius, list(sign_polynomials(bits, bits + 1 + finer))
+    radius, polynomials = x._node.interval.radius, list(sign_polynomials(bits, bits + 1 + finer))
     polynomials[-1] = polynomials[-1] * ((1 - low) / 2) + (1 + low) / 2
     polynomials[0] = Chebyshev(polynomials[0].coef, domain=[-radius, radius])
-    return EncryptedArray(x._packed.composed(what, polynomials, Interval(low, 1)))
+    return EncryptedArray(
+        graph.composed(x._node, Composition(what, polynomials, Interval(low, 1), True))
+    )
 
 
+@operation("sign")
 def sign(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """Within 2^-bits of -1 or 1, by a composition of minimax polynomials."""
     return _signs("sign", x, interval, bits, -1)
 
 
+@operation("a comparison")
 def greater(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """1 where a > b, 0 where a < b, and about one half where they are equal."""
     a, b = _pair("a comparison", a, b, interval, bits)
     return _signs("a comparison", a - b, None, bits, 0)
 
 
+@operation("relu")
 def relu(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """max(x, 0), to within 2^-bits of the interval's radius."""
     x = on_interval("relu", x, interval, bits)
-    return known(x * _signs("relu", x, None, bits, 0), 0, max(x.interval[1], 0))
+    result = known(x * _signs("relu", x, None, bits, 0), 0, max(x.interval[1], 0))
+    return standing_for(lambda values: np.maximum(values, 0), x, result)
 
 
+@operation("abs")
 def absolute(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """To within 2^-bits of the interval's radius."""
     x = on_interval("abs", x, interval, bits)
-    return known(x * sign(x, bits=bits), 0, x._packed.interval.radius)
+    return standing_for(abs, x, known(x * sign(x, bits=bits), 0, x._node.interval.radius))
 
 
+@operation("maximum")
 def maximum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """Element by element. One operand may be plain."""
     a, b = _pair("maximum", a, b, interval, bits)
@@ -72,6 +72,7 @@ def maximum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> Encry
     return known(relu(a - b, bits=bits) + b, *np.max(ends, axis=0).tolist())
 
 
+@operation("minimum")
 def minimum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """Like ``maximum``."""
     a, b = _pair("minimum", a, b, interval, bits)
@@ -79,15 +80,15 @@ def minimum(a: Any, b: Any, interval: Ends = None, *, bits: int = BITS) -> Encry
 
 
 def _pair(what: str, a: Any, b: Any, interval: Ends, bits: int) -> list[Any]:
-    first = next((x for x in (a, b) if isinstance(x, EncryptedArray)), None)
-    if first is None:
+    if not any(isinstance(x, EncryptedArray) for x in (a, b)):
         raise TypeError(f"{what} needs an array from fhe.array on at least one side")
     return [
-        on_interval(what, x, interval, bits) if isinstance(x, EncryptedArray) else first._operand(x)
+        on_interval(what, x, interval, bits) if isinstance(x, EncryptedArray) else operand(x)
         for x in (a, b)
     ]
 
 
+@operation("max")
 def amax(
     x: EncryptedArray, interval: Ends = None, *, axis: int | None = None, bits: int = BITS
 ) -> EncryptedArray:
@@ -95,6 +96,7 @@ def amax(
     return _tournament(on_interval("max", x, interval, bits), axis, bits, with_index=False)
 
 
+@operation("argmax")
 def argmax(
     x: EncryptedArray, interval: Ends = None, *, axis: int | None = None, bits: int = BITS
 ) -> EncryptedArray:
@@ -126,6 +128,7 @@ def _tournament(x: EncryptedArray, axis: int | None, bits: int, with_index: bool
     return (index if with_index else x)._rearranged(lambda places: places.squeeze(axes))
 
 
+@operation("sort")
 def sort(
     x: EncryptedArray, interval: Ends = None, *, axis: int = -1, bits: int = SORT_BITS
 ) -> EncryptedArray:
@@ -135,62 +138,10 @@ def sort(
     but a few values.
     """
     x = on_interval("sort", x, interval, bits)
-    (low, high), (axis,), machine = x.interval, x._axes(axis), x._packed.machine
-    require_precision_for_signs("sort", machine.params)
-    n, polynomials = x.shape[axis], sign_polynomials(bits + 0.5, bits + 5)
-    rounds = list(_rounds(slots_for(n)))
-    if not rounds:
+    (low, high), (axis,) = x.interval, x._axes(axis)
+    if x.shape[axis] == 1:
         return x
-    if not machine.bootstraps:
-        machine.require_levels(
-            f"sorting {n} values", len(rounds) * (sum(map(levels_of, polynomials)) + 2), x.level
-        )
-
-    packed = ((x - low) * (1 / (high - low)))._packed
-    if packed.placement.used_bits is None or packed.placement.broadcast_axes:
-        packed = moving.placed(
-            packed, Placement.spaced(x.shape, tuple(map(slots_for, x.shape)), machine.capacity)
-        )
-    packed, wide = packed.cleaned(), packed.placement.resized(axis, slots_for(n))
-    data = packed.data
-    if wide.vectors > len(data):
-        data = machine.concatenate([data, *[data[:1] * 0] * (wide.vectors - len(data))])
-    index = np.arange(slots_for(n)).reshape([-1 if each == axis else 1 for each in range(x.ndim)])
-    if n < slots_for(n):
-        data = data + wide.scattered(index >= n)  # the padding sorts last
-    for size, gap in rounds:
-        first = (index & gap) == 0
-        order = wide.scattered(np.where(index & size, -1, 1) * first)
-        data = _exchange(machine, data, gap * wide.strides[axis], order, polynomials)
-    data = with_levels(machine, moving.take(data, np.arange(packed.placement.vectors)), 1)
-    result = EncryptedArray(replace(packed, data=data, clean=False, interval=Interval(0, 1)))
-    return known(result * (high - low) + low, low, high)
-
-
-def _rounds(n: int) -> Iterator[tuple[int, int]]:
-    for size in range(1, n.bit_length()):
-        yield from ((1 << size, 1 << gap) for gap in reversed(range(size)))
-
-
-def _exchange(
-    machine: Machine, x: Vectors, distance: int, order: Array, polynomials: tuple[Chebyshev, ...]
-) -> Vectors:
-    """``order`` is 1 or -1 at the first of each pair that is to ascend or descend, and else 0."""
-
-    def shifted(y: Vectors, places: int) -> Vectors:
-        vectors, slots = divmod(abs(places), y.shape[1])
-        return (
-            y.rotate(places)
-            if slots
-            else moving.take(y, np.roll(np.arange(len(y)), -vectors * np.sign(places)))
-        )
-
-    x = with_levels(machine, x, 2)
-    difference = x - shifted(x, distance)
-    wrong = difference * order
-    for i, poly in enumerate(polynomials, 1):
-        wrong = machine.polyval(
-            poly, with_levels(machine, wrong, levels_of(poly) + (i == len(polynomials)))
-        )
-    moved = difference * (abs(order) / 2) * (wrong + 1)
-    return x - moved + shifted(moved, -distance)
+    unit = known((x - low) * (1 / (high - low)), 0, 1)._node
+    polynomials = sign_polynomials(bits + 0.5, bits + 5)
+    ascending = EncryptedArray(graph.make("sort", [unit], x.shape, (axis, polynomials)))
+    return known(ascending * (high - low) + low, low, high)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from ..backend import Array
 from ..checks import integer
 from ..circuits.approximation import fit
-from .array import EncryptedArray
-from .interval import Interval
+from ..compiler import graph
+from ..compiler.graph import Composition
+from ..compiler.interval import Interval
+from .array import EncryptedArray, operation
 
 Ends = tuple[float, float] | None
 
@@ -27,22 +28,26 @@ def on_interval(what: str, x: EncryptedArray, interval: Ends, bits: int) -> Encr
         raise TypeError(f"{what} takes real values. Use x.real.")
     if not 1 <= integer("bits", bits) <= 40:
         raise ValueError(f"bits must be from 1 to 40, not {bits}")
-    known = x._packed.interval if interval is None else Interval.checked(interval)
+    known = x._node.interval if interval is None else Interval.checked(interval)
     if not math.isfinite(known.radius):
         raise ValueError(
             f"{what} is approximated on an interval, and none is known for these values. "
             "State one with x.within(low, high)."
         )
-    packed = x._packed
-    packed.machine.expect(what, packed.data, packed.placement.places, known)
-    return EncryptedArray(
-        replace(packed, interval=known if known.low < known.high else known.plus(Interval(0, 1)))
-    )
+    known = known if known.low < known.high else known.plus(Interval(0, 1))
+    return EncryptedArray(graph.within(x._node, known, what))
 
 
 def known(x: EncryptedArray, low: float, high: float) -> EncryptedArray:
     """Like ``within``, for an interval that follows from the mathematics."""
-    return EncryptedArray(replace(x._packed, interval=Interval(low, high, max(-low, high, 1))))
+    return EncryptedArray(graph.within(x._node, Interval(low, high, max(-low, high, 1))))
+
+
+def standing_for(
+    function: Callable[[Array], Array], x: EncryptedArray, result: EncryptedArray
+) -> EncryptedArray:
+    """``result`` approximates ``function(x)``, against which a plan measures its error."""
+    return EncryptedArray(graph.approximation(result._node, function, x._node))
 
 
 def approximate(
@@ -62,12 +67,17 @@ def approximate(
         ValueError: no interval is known, or no degree up to 1,023 is precise enough.
     """
     what = getattr(function, "__name__", "the function").strip("_")
+    return operation(what)(_fitted)(what, function, x, interval, bits)
+
+
+def _fitted(
+    what: str, function: Callable[[Array], Array], x: EncryptedArray, interval: Ends, bits: int
+) -> EncryptedArray:
     x = on_interval(what, x, interval, bits)
     poly = fit(function, *x.interval, bits)
     values = poly(np.linspace(*x.interval, 4097))
-    return known(
-        EncryptedArray(x._packed.composed(what, [poly], Interval())), values.min(), values.max()
-    )
+    result = EncryptedArray(graph.composed(x._node, Composition(what, [poly], Interval())))
+    return standing_for(function, x, known(result, values.min(), values.max()))
 
 
 def _sigmoid(x: Array) -> Array:
@@ -97,6 +107,7 @@ sigmoid, gelu, rsqrt = map(_approximation_of, (_sigmoid, _gelu, _rsqrt))
 exp, log, sqrt, tanh = map(_approximation_of, (np.exp, np.log, np.sqrt, np.tanh))
 
 
+@operation("reciprocal")
 def reciprocal(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
     """1 / x with a relative error of 2^-bits, on an interval that does not hold zero.
 
@@ -124,9 +135,10 @@ def reciprocal(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) ->
         factor = (1 + ratio) * top - d
         y = known(y * factor if i else y, 0, 4 / low)
         d = d * factor if i < len(ratios) - 2 else d
-    return known(y, 1 / high, 1 / low)
+    return standing_for(np.reciprocal, x, known(y, 1 / high, 1 / low))
 
 
+@operation("softmax")
 def softmax(
     x: EncryptedArray, interval: Ends = None, *, axis: int = -1, bits: int = BITS
 ) -> EncryptedArray:

@@ -29,6 +29,7 @@ class Backend(Watched):
 
     name: str
     xp: Any = np
+    memory_bytes: int  # of the whole device
     scratch_bytes: int  # an operation that would need more splits its batch
     fuses = False
     gemm_engine = "auto"

@@ -28,6 +28,7 @@ def instruction_sets() -> list[str]:
 
 class CpuBackend(Backend):
     name = "cpu"
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     scratch_bytes = 256 << 20
 
     def __init__(self, log_n: int, primes: Primes, instruction_set: str | None = None) -> None:

@@ -48,6 +48,7 @@ class CudaBackend(Backend):
         tuning.require_of(card)
         self.xp = cupy = import_optional("cupy")
         self.name = f"cuda:{card.ordinal}"
+        self.memory_bytes = card.memory
         self.scratch_bytes = min(card.memory // 4, MOST_SCRATCH)
         self.fuses = tuning.fp64_fill > 0
         self.gemm_engine = tuning.gemm

@@ -56,6 +56,7 @@ class _Plans:
 
 class TraceBackend(Backend):
     name = "trace"
+    memory_bytes = 80 << 30
     scratch_bytes = MOST_SCRATCH
     fuses = True
     has_words = False

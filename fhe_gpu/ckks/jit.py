@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from .. import nests
 from ..backend import Array
 from ..backend.graph import Graph, Recording, inside_jit
 from ..errors import KeyMismatchError
@@ -79,7 +80,7 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
 def _call(token: Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if any(
         isinstance(x, Container) and not isinstance(x._ciphertext, Encrypted)
-        for x in _entries((args, kwargs))
+        for x in nests.leaves((args, kwargs))
     ):
         return fn(*args, **kwargs)  # on the stand-ins of fhe.plan
     opaque: list[object] = []
@@ -150,7 +151,7 @@ def _signature(x: Any, opaque: list[object]) -> object:
         return _Form.of(x)
     if isinstance(x, Container):
         return x._facts(), _Form.of(x._ciphertext)
-    if _is_container(x):
+    if nests.is_nest(x):
         return type(x), *(_signature(y, opaque) for y in (x.items() if type(x) is dict else x))
     try:
         return state_of(x)
@@ -164,30 +165,16 @@ def _signature(x: Any, opaque: list[object]) -> object:
         return None
 
 
-def _is_container(x: object) -> bool:
-    is_named_tuple = isinstance(x, tuple) and hasattr(x, "_make")
-    return type(x) in (tuple, list, dict) or is_named_tuple
-
-
-def _entries(x: Any) -> Iterator[Any]:
-    if _is_container(x):
-        for entry in x.values() if type(x) is dict else x:
-            yield from _entries(entry)
-    else:
-        yield x
-
-
 def _leaves(x: Any) -> Iterator[Any]:
-    return (entry._ciphertext if isinstance(entry, Container) else entry for entry in _entries(x))
+    return (
+        entry._ciphertext if isinstance(entry, Container) else entry for entry in nests.leaves(x)
+    )
 
 
 def _replace(kind: type, function: Callable[[Any], Any], x: Any) -> Any:
-    if isinstance(x, kind):
-        return function(x)
-    if isinstance(x, Container):
-        return x._holding(_replace(kind, function, x._ciphertext))
-    if type(x) is dict:
-        return {key: _replace(kind, function, entry) for key, entry in x.items()}
-    if _is_container(x):
-        return getattr(x, "_make", type(x))(_replace(kind, function, entry) for entry in x)
-    return x
+    def inside(entry: Any) -> Any:
+        if isinstance(entry, Container):
+            return entry._holding(_replace(kind, function, entry._ciphertext))
+        return function(entry)
+
+    return nests.replaced((kind, Container), inside, x)

@@ -1,10 +1,12 @@
 """The one object that can decrypt."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .. import nests
 from ..backend import Array
 from ..backend.graph import refuse_inside_jit
 from ..backend.libraries import import_optional
@@ -18,6 +20,7 @@ from ..rlwe import Secret
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
 from .container import Container
+from .encrypted import Encrypted
 from .evaluator import Evaluator
 from .pickling import reduced
 from .plaintext import as_plaintext
@@ -53,10 +56,9 @@ class SecretKey:
             words, seed = self._secret.encrypt(primes, message)
         return Ciphertext(evaluator, words, level, plaintext._layout, seed)
 
-    def decrypt(
-        self, x: Ciphertext | Container, *, like: str = "numpy", flood_bits: int | None = None
-    ) -> Array:
-        """The values, with ``x.shape`` and ``x.dtype``.
+    def decrypt(self, x: Any, *, like: str = "numpy", flood_bits: int | None = None) -> Array:
+        """The values of a ciphertext or array, with ``x.shape`` and ``x.dtype``. Tuples, lists and
+        dicts of them give the same nest.
 
         ``like="cupy"`` or ``"torch"`` leaves them on the device, on that library's current stream.
         Together with ``x`` the result reveals this key, so do not share it with whoever has ``x``
@@ -67,6 +69,9 @@ class SecretKey:
             KeyMismatchError: ``x`` was encrypted for another key.
             FHEError: a value is beyond ``params.max_value(x.level)``. Not every overflow shows.
         """
+        if nests.is_nest(x) and any(isinstance(y, Ciphertext | Container) for y in nests.leaves(x)):
+            one = partial(self.decrypt, like=like, flood_bits=flood_bits)
+            return nests.replaced(Encrypted | Container, one, x)
         container = x if isinstance(x, Container) else None
         x = require_ciphertext("x", x if container is None else container._ciphertext)
         refuse_inside_jit("decrypt")

@@ -29,10 +29,11 @@ def saving(
     tensors: Sequence[Tensor],
     details: dict[str, Any],
     overwrite: bool = False,
+    version: int = 1,
 ) -> Iterator[Writer]:
     description = {"parameters": stored.describe(params), "key_set": identity}
     with writing(file, secret=kind == SECRET_KIND, overwrite=overwrite) as opened:
-        writer = Writer(opened, kind, description | details, tensors)
+        writer = Writer(opened, kind, description | details, tensors, version)
         yield writer
         writer.finish()
 

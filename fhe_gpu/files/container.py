@@ -18,7 +18,7 @@ from ..backend import Array
 from ..errors import FormatError
 from ..tables import printable
 
-VERSION = 1
+VERSION = 2  # the newest. A file has that of the last change to its kind.
 MOST_HEADER_BYTES = 8 << 20
 
 _TYPES = {"U8": "u1", "I8": "i1", "U32": "<u4", "F32": "<f4", "F64": "<f8"}
@@ -48,18 +48,28 @@ class Writer:
     """Writes the header. ``write`` then takes the tensors in order, in pieces of any size."""
 
     def __init__(
-        self, file: BinaryIO, kind: str, description: dict[str, Any], tensors: Sequence[Tensor]
+        self,
+        file: BinaryIO,
+        kind: str,
+        description: dict[str, Any],
+        tensors: Sequence[Tensor],
+        version: int = 1,
     ) -> None:
         self._file, self._hash = file, hashlib.sha256()
         self._counts = isinstance(file, io.RawIOBase)  # whether its write says what it took
         metadata = {
             "format": "fhe_gpu",
-            "version": str(VERSION),
+            "version": str(version),
             "kind": kind,
             "description": _compact(description),
         }
         header = _compact({"__metadata__": metadata} | _table(tensors)[0]).encode()
         header += b" " * (-len(header) % 8)
+        if len(header) > MOST_HEADER_BYTES:
+            raise FormatError(
+                f"the description takes {len(header):,} bytes, but a file's limit is "
+                f"{MOST_HEADER_BYTES:,}. Save it in smaller parts."
+            )
         self.write(len(header).to_bytes(8, "little") + header)
 
     def write(self, data: Any) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from ..arrays import EncryptedArray, array
-from ..arrays.array import plain
-from ..arrays.packed import refreshed
+from ..arrays.array import first_columns, operation, plain
 from ..arrays.smooth import sigmoid
 from ..backend import Array
 from ..checks import integer
@@ -23,7 +21,6 @@ from ..errors import FHEError
 
 _MARGIN = 16  # the cubic follows the sigmoid for scores up to this
 _LARGEST_WEIGHT = 8
-_LEVELS_OF_A_STEP = 6
 
 
 @cache
@@ -63,9 +60,8 @@ class LogisticRegression:
         """Features and labels as one array for ``fit``, laid out so that it has nothing to move."""
         rows = _signed_rows(*_checked(plain(X), plain(y)))
         width = rows.shape[1]
-        return array(
-            ctx, np.pad(rows, ((0, 0), (0, slots_for(width) - width))), interval=(-1, 1)
-        )._narrowed(width)
+        padded = np.pad(rows, ((0, 0), (0, slots_for(width) - width)))
+        return first_columns(array(ctx, padded, interval=(-1, 1)), width)
 
     def fit(self, X: Any, y: Any = None) -> LogisticRegression:
         """Train on X of shape (rows, features) and labels of 0 or 1, or on ``encrypt``'s array.
@@ -80,39 +76,7 @@ class LogisticRegression:
         if y is None and not (isinstance(X, EncryptedArray) and X.ndim == 2):
             raise TypeError("fit takes features and labels, or the array that encrypt made of them")
         rows = X if y is None else _signed_rows(*_checked(_either(X), _either(y)))
-        rounds: Iterable[int] = range(self.iterations)
-        if isinstance(rows, EncryptedArray):
-            machine = rows._packed.machine
-            if not machine.bootstraps:
-                machine.require_levels(
-                    "training", _LEVELS_OF_A_STEP * (self.iterations - 1) + 1, rows.level
-                )
-            rounds = machine.progress("training", range(self.iterations))
-        starts = range(0, len(rows), self.batch_size)[: self.iterations]
-        batches = [rows[start : start + self.batch_size] for start in starts]
-
-        weights = ahead = None
-        pace = 1.0
-        for i in rounds:
-            batch, next_pace = batches[i % len(batches)], (1 + math.sqrt(1 + 4 * pace * pace)) / 2
-            momentum, rate, pace = (
-                (pace - 1) / next_pace,
-                self.learning_rate / len(batch),
-                next_pace,
-            )
-            if weights is None:
-                weights = ahead = batch.sum(axis=0) * (rate / 2)
-                continue
-            weights, ahead = _with_levels_for_a_step(weights, ahead)
-            slopes = _slopes((batch * ahead).sum(axis=1, keepdims=True))
-            gradient = (slopes * batch).sum(axis=0)
-            weights, ahead = (
-                ahead * kept + gradient * rate,
-                ahead * (kept * (1 + momentum))
-                - weights * momentum
-                + gradient * (rate * (1 + momentum)),
-            )
-        weights = _bounded(weights)
+        weights = _trained(rows, self.iterations, self.batch_size, self.learning_rate, kept)
         self.coef_, self.intercept_ = weights[None, :-1], weights[-1:]
         return self
 
@@ -140,6 +104,26 @@ class LogisticRegression:
             f"learning_rate={self.learning_rate!r}, alpha={self.alpha!r}, "
             f"batch_size={self.batch_size!r})"
         )
+
+
+@operation("training")
+def _trained(rows: Any, iterations: int, batch_size: int, learning_rate: float, kept: float) -> Any:
+    starts = range(0, len(rows), batch_size)[:iterations]
+    batches, pace = [rows[start : start + batch_size] for start in starts], (1 + math.sqrt(5)) / 2
+    weights = ahead = batches[0].sum(axis=0) * (learning_rate / len(batches[0]) / 2)
+    for i in range(1, iterations):
+        batch, next_pace = batches[i % len(batches)], (1 + math.sqrt(1 + 4 * pace * pace)) / 2
+        momentum, rate, pace = (pace - 1) / next_pace, learning_rate / len(batch), next_pace
+        weights, ahead = _bounded(weights), _bounded(ahead)
+        slopes = _slopes((batch * ahead).sum(axis=1, keepdims=True))
+        gradient = (slopes * batch).sum(axis=0)
+        weights, ahead = (
+            ahead * kept + gradient * rate,
+            ahead * (kept * (1 + momentum))
+            - weights * momentum
+            + gradient * (rate * (1 + momentum)),
+        )
+    return _bounded(weights)
 
 
 def _either(x: Any) -> Any:
@@ -174,14 +158,3 @@ def _slopes(scores: Any) -> Any:
 
 def _bounded(x: Any) -> Any:
     return x.within(-_LARGEST_WEIGHT, _LARGEST_WEIGHT) if isinstance(x, EncryptedArray) else x
-
-
-def _with_levels_for_a_step(*vectors: Any) -> list[Any]:
-    """Both weight vectors share one bootstrap."""
-    bounded = list(map(_bounded, vectors))
-    first = bounded[0]
-    if not isinstance(first, EncryptedArray) or not first._packed.machine.bootstraps:
-        return bounded
-    if min(x.level for x in bounded) > _LEVELS_OF_A_STEP:
-        return bounded
-    return list(map(EncryptedArray, refreshed([x._packed for x in bounded])))

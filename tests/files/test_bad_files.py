@@ -98,7 +98,7 @@ def described(**fields):
 @pytest.mark.parametrize(
     ("kind", "change", "message"),
     [
-        ("public", lambda m, *_: m.update(version="2"), "version 2.*Upgrade"),
+        ("public", lambda m, *_: m.update(version="3"), "version 3.*Upgrade"),
         ("public", lambda m, *_: m.update(kind="poem"), "'poem'.*Upgrade"),
         ("public", lambda m, *_: m.update(format="pt"), "not a file that fhe_gpu saved"),
         ("public", described(batch=10**9), "batch is 1000000000.*65536"),

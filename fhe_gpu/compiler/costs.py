@@ -1,0 +1,134 @@
+"""Quick estimates of each step's time at each level, for the searches.
+
+A finished program's time comes from running it on the trace back end instead.
+"""
+
+import math
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import Array
+from ..backend.protocol import GEMM_LEAST_LOG_RUN, GEMM_SUMS, MOST_SUMS
+from ..cost import H100
+from ..cost.blocks import Blocks
+from ..cost.gemm import fastest_engine, gemm
+from ..params import Parameters
+from ..params.access import special_at, top_level
+from .circuit import Step
+from .slot_map import SlotMap
+
+_PRIMES_OF_A_LEVEL = 2
+# A bootstrap, in multiplications at its top level, as the trace back end finds it. Complex values
+# in more than a quarter of the slots need EvalMod twice.
+_BOOTSTRAP, _A_BIT_OF_THE_SLOTS, _EVAL_MOD = 58, 1.33, 16
+_IN_A_GEMM = 0.15  # of the time for a diagonal
+_IN_A_BATCH = 0.8  # of the time, for each one after the first
+
+
+class _Seconds(NamedTuple):
+    """Of each operation on a batch, by level."""
+
+    add: Array
+    rescale: Array
+    multiply: Array
+    rotate: Array
+    baby_step: Array
+    giant_step: Array
+    diagonal: Array
+
+
+@lru_cache(maxsize=256)
+def _operations(params: Parameters, items: int) -> _Seconds:
+    blocks = Blocks(params.log_n, items)
+
+    def at(level: int) -> list[float]:
+        limbs, special = len(params.levels[level]), len(special_at(params, level))
+        digits, extended = -(-limbs // special), limbs + special
+        up = [(limbs // digits, extended - limbs // digits)] * digits
+        kept = max(limbs - _PRIMES_OF_A_LEVEL, 1)
+        one, two = (blocks.rotated_sums(extended, digits, n, limbs, n, 0, 1) for n in (8, 9))
+        return [
+            H100.seconds(blocks.word_by_word(4 * limbs, 2 * limbs)),
+            H100.seconds(blocks.divide((limbs - kept, kept))),
+            H100.seconds(blocks.switch_key(up, (extended - kept, kept))),
+            H100.seconds(blocks.switch_key(up, (special, limbs), 2)),
+            H100.seconds(two) - H100.seconds(one),
+            H100.seconds(blocks.divide((special, limbs), 1) + blocks.rotate_extended(up)),
+            max(H100.bounds(blocks.word_by_word(0, 0, 2 * extended, extended)[0])[:2]),
+        ]
+
+    return _Seconds(*np.array([at(level) for level in range(top_level(params) + 1)]).T)
+
+
+def step_seconds(params: Parameters, step: Step) -> Array:
+    """By the level of its operands."""
+    each, op = _operations(params, step.vectors), step.op
+    if op in ("multiply", "sum_of_products"):
+        return each.multiply + each.add * (len(step.sources) - 2)
+    if op in ("rotate", "conjugate", "real"):
+        return each.rotate
+    if op == "polynomial":
+        terms = np.count_nonzero(step.detail.coef)
+        products = step.levels + math.sqrt(terms)
+        return np.roll(each.multiply, step.levels // 2) * products + each.add * terms / 2
+    if op == "linear":
+        return _linear(params, step.detail, step.vectors // step.detail.target.vectors)
+    if op == "combine":
+        rows, columns = step.detail.matrix.shape
+        words = 2 * step.vectors // rows << params.log_n
+        limbs = np.array([len(params.levels[level]) for level in range(len(each.add))])
+        shape = rows, columns, words, rows * columns
+        one = H100.seconds(gemm(fastest_engine(*shape), *shape))
+        return one * limbs + each.rescale
+    if op in ("input", "resize", "expect", "checkpoint"):
+        return 0 * each.add
+    return each.add + each.rescale * step.levels
+
+
+def estimated_seconds(params: Parameters, step: Step, level: int) -> float:
+    """Of a step of a schedule."""
+    if step.op == "bootstrap":
+        return bootstrap_seconds(params, step.detail.slots, step.vectors, step.is_complex)
+    return float(step_seconds(params, step)[level])
+
+
+def rotation_seconds(params: Parameters, level: int) -> float:
+    return float(_operations(params, 1).rotate[level])
+
+
+def least_for_diagonals(params: Parameters, slot_map: SlotMap) -> float:
+    each = _operations(params, len(slot_map.repeats.sources))
+    counts = slot_map.diagonal_counts
+    steps = each.rotate[1] + each.baby_step[1] * (np.sqrt(counts) - 1)
+    return float((steps + _IN_A_GEMM * each.diagonal[1] * counts).sum())
+
+
+def _linear(params: Parameters, slot_map: SlotMap, items: int) -> Array:
+    each, counts = _operations(params, items * len(slot_map.repeats.sources)), Counter[str]()
+    as_gemms = slot_map.period << GEMM_LEAST_LOG_RUN <= params.slots
+    at_once = GEMM_SUMS if as_gemms else MOST_SUMS
+    for plan in slot_map.plans:
+        counts.update(
+            babies=sum(map(bool, plan.babies)) * -(-len(plan.giants) // at_once),
+            giants=sum(map(bool, plan.giants)),
+        )
+    folding = _operations(params, items * slot_map.target.vectors).rotate * len(slot_map.folds)
+    return (
+        each.rotate * len(slot_map.plans)
+        + each.baby_step * counts["babies"]
+        + each.giant_step * counts["giants"]
+        + each.diagonal * slot_map.diagonal_count * (_IN_A_GEMM if as_gemms else 1)
+        + folding
+    )
+
+
+def bootstrap_seconds(params: Parameters, slots: int, vectors: int, is_complex: bool) -> float:
+    """Two real vectors take the time of a complex one."""
+    multiply = _operations(params, 1).multiply[-1]
+    real = _BOOTSTRAP + _A_BIT_OF_THE_SLOTS * math.log2(slots)
+    pairs, odd = (vectors, 0) if is_complex else divmod(vectors, 2)
+    total = pairs * (real + _EVAL_MOD * (2 * slots >= params.slots)) + odd * real
+    return float(multiply * total * (_IN_A_BATCH + (1 - _IN_A_BATCH) / max(pairs, 1)))

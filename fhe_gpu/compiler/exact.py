@@ -1,0 +1,70 @@
+"""Runs the graph in the clear, with the true functions. Tensors end in an axis for the samples."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array
+from .contraction import matrix_product
+from .graph import Node, walk
+
+
+def evaluated(
+    inputs: Mapping[Node, Array], outputs: Sequence[Node]
+) -> Iterator[tuple[Node, Array]]:
+    """Each node with its value. The graph must not call a compiled circuit."""
+    nodes, values = walk(outputs), dict[Node, Any]()
+    uses = Counter(x for node in nodes for x in node.operands)
+    for node in nodes:
+        operands = [values[x] for x in node.operands] or [inputs[node]]
+        with np.errstate(all="ignore"):
+            values[node] = _value(node, *operands)
+        yield node, values[node]
+        uses.subtract(node.operands)
+        for x in {x for x in node.operands if not uses[x]}:
+            del values[x]
+
+
+def _value(node: Node, x: Array, *others: Array) -> Array:
+    detail = node.detail
+    match node.op:
+        case "add" | "plus":
+            return x + (others[0] if others else np.asarray(detail)[..., None])
+        case "multiply" | "times":
+            return x * (others[0] if others else np.asarray(detail)[..., None])
+        case "reshape":
+            return x.reshape(*node.shape, x.shape[-1])
+        case "rearrange":
+            return detail.contraction(x)
+        case "linear":
+            return detail(x)
+        case "sum":
+            return x.sum(detail[0], keepdims=True) * detail[1]
+        case "variance":
+            return x.var(detail[0], ddof=detail[1], keepdims=True)
+        case "concatenate":
+            rest = iter((x, *others))
+            parts = [
+                next(rest) if p is None else p[..., None].repeat(x.shape[-1], -1) for p in detail[1]
+            ]
+            return np.concatenate(parts, detail[0])
+        case "matmul" if others:
+            return np.einsum("...iks,...kjs->...ijs", x, others[0])
+        case "matmul":
+            return matrix_product(x.shape[:-1], *detail)(x)
+        case "polynomial":
+            for poly in detail.polynomials:
+                x = poly(x)
+        case "approximation":
+            return np.broadcast_to(detail(others[0]), x.shape)
+        case "activation":
+            return np.maximum(x, 0) if detail is None else detail(x)
+        case "sort":
+            return np.sort(x, detail[0])
+        case "conjugate":
+            return x.conj()
+        case "real":
+            return x.real
+    return x

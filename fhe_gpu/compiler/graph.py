@@ -1,0 +1,257 @@
+"""The graph of tensor operations, which every front end builds.
+
+A convolution, a matrix product or a reduction is one node. The functions here check shapes, and
+are the only way to make nodes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from ..backend import Array
+from .circuit import Circuit
+from .contraction import Contraction, rearrangement
+from .interval import Interval
+from .placement import Placement, Shape
+from .ranges import interval_of
+
+Function = Callable[[Array], Array]
+
+_serials = itertools.count()
+_recording = ContextVar[list["Node"] | None]("recording", default=None)
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: str
+    operands: tuple[Node, ...]
+    shape: Shape
+    is_complex: bool
+    detail: Any = None
+    interval: Interval = field(default_factory=Interval)
+    layer: str = ""
+    serial: int = field(default_factory=_serials.__next__)
+
+
+Operand = Node | Array  # plain numbers, if not a node
+
+
+@dataclass(frozen=True, eq=False)
+class Rearrangement:
+    shape: Shape  # of the operand
+    how: Function
+
+    @cached_property
+    def contraction(self) -> Contraction:
+        return rearrangement(self.shape, self.how)
+
+
+class Composition(NamedTuple):
+    """Each polynomial in turn. The first maps its domain to [-1, 1], and the rest stay in there."""
+
+    what: str
+    polynomials: Sequence[Polynomial | Chebyshev]
+    interval: Interval  # of the result
+    steep: bool = False  # it approaches a sign
+
+
+class Stated(NamedTuple):
+    interval: Interval
+    what: str = ""  # if it rests on the user's word, and not on the mathematics
+
+
+class Affine(NamedTuple):
+    """A bias, plus some contractions of each operand."""
+
+    terms: list[list[Contraction]]  # an operand with none only lends its placement
+    bias: Array
+    calibrated: bool  # it is scaled into [-1, 1]
+    strided: bool  # it must not be multiplexed
+
+
+class Port(NamedTuple):
+    """How a compiled circuit holds one of its inputs or outputs."""
+
+    placement: Placement
+    is_complex: bool
+    clean: bool
+    interval: Interval
+
+
+class Call(NamedTuple):
+    """A compiled circuit. With ``items``, its ports are those of one item of a batch."""
+
+    circuit: Circuit
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    pack: int
+    items: int | None
+
+
+def make(op: str, operands: Sequence[Node], shape: Shape, detail: Any = None, **facts: Any) -> Node:
+    facts = {"is_complex": any(x.is_complex for x in operands)} | facts
+    node = Node(op, tuple(operands), tuple(shape), detail=detail, **facts)
+    node.interval = interval_of(node, [x.interval for x in operands])
+    if (nodes := _recording.get()) is not None:
+        nodes.append(node)
+    return node
+
+
+@contextmanager
+def recorded() -> Iterator[list[Node]]:
+    """The nodes that are made meanwhile."""
+    token = _recording.set(nodes := list[Node]())
+    try:
+        yield nodes
+    finally:
+        _recording.reset(token)
+
+
+def walk(outputs: Iterable[Node]) -> list[Node]:
+    """All that they depend on, in the order in which it was made."""
+    found, pending = set[Node](), list(outputs)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += node.operands
+    return sorted(found, key=lambda node: node.serial)
+
+
+def shape_of(x: Operand) -> Shape:
+    return x.shape if isinstance(x, Node) else np.shape(x)
+
+
+def _is_complex(*operands: Operand) -> bool:
+    return any(x.is_complex if isinstance(x, Node) else np.iscomplexobj(x) for x in operands)
+
+
+def input_of(shape: Shape, is_complex: bool, interval: Interval) -> Node:
+    return Node("input", (), shape, is_complex, None, interval)
+
+
+def _elementwise(op: str, plain_op: str, a: Operand, b: Operand) -> Node:
+    a, b = (a, b) if isinstance(a, Node) else (b, a)
+    shape = np.broadcast_shapes(a.shape, shape_of(b))
+    if isinstance(b, Node):
+        return make(op, [a, b], shape)
+    return make(plain_op, [a], shape, b, is_complex=_is_complex(a, b))
+
+
+def add(a: Operand, b: Operand) -> Node:
+    return _elementwise("add", "plus", a, b)
+
+
+def multiply(a: Operand, b: Operand) -> Node:
+    return _elementwise("multiply", "times", a, b)
+
+
+def subtract(a: Operand, b: Operand) -> Node:
+    return add(a, multiply(b, -1) if isinstance(b, Node) else -b)
+
+
+def rearrange(x: Node, how: Function) -> Node:
+    """``how`` only picks and orders elements."""
+    shape = np.shape(how(np.broadcast_to(np.uint8(0), x.shape)))
+    if 0 in shape:
+        raise ValueError(
+            f"the result would have the shape {shape}, but encrypted arrays are never empty"
+        )
+    return make("rearrange", [x], shape, Rearrangement(x.shape, how))
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    if shape == x.shape:
+        return x
+    return make("reshape", [x], shape, Rearrangement(x.shape, lambda a: a.reshape(shape)))
+
+
+def linear(x: Node, contraction: Contraction) -> Node:
+    """A convolution, a pooling or a padding."""
+    return make("linear", [x], contraction.shape, contraction)
+
+
+def total(x: Node, axes: tuple[int, ...], factor: float = 1.0) -> Node:
+    """The sum times a factor. The axes stay, with length 1."""
+    return make("sum", [x], _reduced(x.shape, axes), (axes, factor))
+
+
+def variance(x: Node, axes: tuple[int, ...], ddof: int) -> Node:
+    return make("variance", [x], _reduced(x.shape, axes), (axes, ddof), is_complex=False)
+
+
+def _reduced(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+
+
+def concatenate(parts: Sequence[Operand], axis: int) -> Node:
+    """``detail`` has the axis, and each part's values if it is plain."""
+    shapes = [shape_of(x) for x in parts]
+    if len({(len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes}) > 1:
+        raise ValueError(f"the shapes {shapes} must agree on every axis but {axis}")
+    shape = (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+    plain = [None if isinstance(x, Node) else x for x in parts]
+    nodes = [x for x in parts if isinstance(x, Node)]
+    return make("concatenate", nodes, shape, (axis, plain), is_complex=_is_complex(*parts))
+
+
+def matmul(a: Operand, b: Operand) -> Node:
+    """With one plain operand, ``detail`` has it, and whether it is on the right."""
+    left, right = shape_of(a), shape_of(b)
+    if not left or not right or left[-1] != right[-min(2, len(right))]:
+        raise ValueError(f"arrays of shapes {left} and {right} have no matrix product")
+    a, b = (
+        x
+        if len(shape_of(x)) > 1
+        else reshape(x, shape)
+        if isinstance(x, Node)
+        else x.reshape(shape)
+        for x, shape in [(a, (1, *left)), (b, (*right, 1))]
+    )
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    nodes = [x for x in (a, b) if isinstance(x, Node)]
+    detail = None if len(nodes) == 2 else (b, True) if nodes[0] is a else (a, False)
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    product = make("matmul", nodes, shape, detail, is_complex=_is_complex(a, b))
+    return reshape(product, (*batch, *left[-2:-1], *right[1:][-1:]))
+
+
+def composed(x: Node, composition: Composition) -> Node:
+    is_complex = _is_complex(x, *(poly.coef for poly in composition.polynomials))
+    return make("polynomial", [x], x.shape, composition, is_complex=is_complex)
+
+
+def within(x: Node, interval: Interval, what: str = "") -> Node:
+    return make("within", [x], x.shape, Stated(interval, what))
+
+
+def expecting(x: Node, interval: Interval, what: str) -> Node:
+    """The values should lie there, but what is known of them stays as it is."""
+    return make("expect", [x], x.shape, Stated(interval, what))
+
+
+def approximation(result: Node, exact: Function, x: Node) -> Node:
+    """``result``, with the note that it stands for ``exact(x)``."""
+    return make("approximation", [result, x], result.shape, exact)
+
+
+def activation(x: Node, function: Function | None) -> Node:
+    """To be approximated once its range is known. None is ReLU."""
+    return make("activation", [x], x.shape, function)
+
+
+def call(operands: Sequence[Node], detail: Call) -> list[Node]:
+    node, results = make("call", operands, (), detail), []
+    for i, port in enumerate(detail.outputs):
+        shape = port.placement.shape
+        shape = shape if detail.items is None else (detail.items, *shape[1:])
+        results.append(make("result", [node], shape, i, is_complex=port.is_complex))
+    return results

@@ -1,0 +1,132 @@
+"""From the graph to a circuit: each node becomes operations on vectors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..circuit import Builder, Circuit
+from ..graph import Node, Port, walk
+from ..placement import Placement
+from . import algebra, calls, moving, multiplexing, products, sorting, sums
+from .packed import Packed
+
+_READ_MASKS = "affine", "polynomial", "multiply", "within", "approximation"
+
+
+class Lowered(NamedTuple):
+    circuit: Circuit
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+class Lowering:
+    """Of one graph, whose inputs are declared first.
+
+    Args:
+        what: names an eager operation. Without it the circuit is for a program.
+        method: for products of two encrypted matrices.
+    """
+
+    def __init__(self, capacity: int, what: str = "", method: str = products.METHODS[0]) -> None:
+        self.builder, self._what, self._method = Builder(capacity), what, method
+        self.values: dict[Node, Any] = {}
+        self._ports: list[Port] = []
+
+    def input(self, node: Node, placement: Placement, clean: bool, depth: int = 0) -> Packed:
+        """``depth`` tells which operands have fewer levels left than others."""
+        data = self.builder.input(placement.vectors, placement.slots, node.is_complex, depth)
+        x = self.values[node] = Packed(data, placement, clean, node.interval)
+        self._ports.append(Port(placement, node.is_complex, x.clean, node.interval))
+        return x
+
+    def run(self, outputs: Sequence[Node]) -> list[Packed]:
+        for node in walk(outputs):
+            if node not in self.values:
+                self.builder.layer = node.layer or self._what or node.op
+                self.values[node] = self._lowered(node)
+        return [self.values[node] for node in outputs]
+
+    def finish(self, outputs: Sequence[Packed]) -> Lowered:
+        ports = [Port(y.placement, y.data.step.is_complex, y.clean, y.interval) for y in outputs]
+        return Lowered(self.builder.finish([y.data for y in outputs]), self._ports, ports)
+
+    def _lowered(self, node: Node) -> Any:
+        operands = [self.values[x] for x in node.operands]
+        if node.op == "input":
+            raise TypeError(
+                "a planned function cannot use encrypted arrays other than its arguments"
+            )
+        if node.op == "result":
+            return operands[0][node.detail]
+        if node.op not in _READ_MASKS:
+            operands = [_strided(x) for x in operands]
+        if node.op == "call":
+            return calls.inlined(operands, node.detail)
+        y = self._result(node, *operands)
+        if y.interval != node.interval:
+            y = replace(y, interval=node.interval)
+        if node.op == "within":
+            y.ready()  # a stated interval makes a bootstrap precise
+        return y
+
+    def _result(self, node: Node, x: Packed, *others: Packed) -> Packed:
+        detail, shape = node.detail, node.shape
+        match node.op:
+            case "add":
+                return algebra.add(x, *others)
+            case "multiply":
+                return algebra.multiply(x, *others)
+            case "plus":
+                return algebra.beside_plain(x, detail).plus_plain(detail)
+            case "times":
+                return algebra.beside_plain(x, detail).times_plain(detail)
+            case "rearrange" | "reshape":
+                return moving.rearranged(x, detail, shape)
+            case "sum":
+                return sums.summed(x, *detail)
+            case "variance":
+                return algebra.variance(x, *detail)
+            case "concatenate":
+                return algebra.concatenate([x, *others], detail[1], detail[0], shape)
+            case "matmul" if others:
+                return products.times_encrypted(x, others[0], shape, self._method)
+            case "matmul":
+                return products.times_plain(x, detail[0], detail[1], shape, not self._what)
+            case "affine":
+                return multiplexing.affine([x, *others], detail, shape)
+            case "polynomial":
+                return x.composed(detail)
+            case "sort":
+                return sorting.sort(x, *detail)
+            case "within" | "expect":
+                data = x.expecting(detail.what, detail.interval) if detail.what else x.data
+                return replace(x, data=data, interval=node.interval)
+            case "copy":
+                return x.cleaned()
+            case "conjugate":
+                return replace(x, data=x.data.then("conjugate"))
+            case "real":
+                return replace(x, data=x.ready().then("real"))
+            case "approximation":
+                return x
+        raise AssertionError(node.op)
+
+
+def _strided(x: Packed) -> Packed:
+    if not x.placement.masks:
+        return x
+    return moving.placed(x, Placement.fresh(x.placement.shape, x.capacity))
+
+
+def lower(
+    inputs: Mapping[Node, Placement],
+    outputs: Sequence[Node],
+    capacity: int,
+    method: str = products.METHODS[0],
+    clean: bool = True,
+) -> Lowered:
+    """For a program."""
+    lowering = Lowering(capacity, method=method)
+    for node, placement in inputs.items():
+        lowering.input(node, placement, clean)
+    return lowering.finish(lowering.run(outputs))

@@ -1,0 +1,167 @@
+"""Chooses layouts and parameters, by modelled time and by the bytes of keys and messages."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..errors import DepthError, ParameterError
+from ..params import Parameters
+from ..params.security import RING_SIZES
+from . import costs
+from .compiled import Compiled
+from .graph import Node, walk
+from .keys import Demand, key_bytes
+from .layout import candidates, item_placement
+from .lowering import Lowered, lower
+from .lowering.products import METHODS
+from .slot_map import SlotMap
+
+LARGEST_RING = 16  # that is chosen unasked, and the one that bootstraps
+
+_MOST_EFFORT = 1 << 21  # diagonals listed, over all the layouts that are tried
+_NETWORK_DEPTHS = range(9, 17)
+# In seconds. Keys are sent once, and messages each time.
+_A_KEY_BYTE, _A_MESSAGE_BYTE = 0.4e-3 / 2**30, 1 / 25e9
+
+
+class Found(NamedTuple):
+    compiled: Compiled
+    keys: dict[int, int]
+    price: float
+
+
+def fitting(depth: int, scale_bits: int, log_n: int) -> Parameters | None:
+    with suppress(ParameterError):
+        return Parameters(depth, scale_bits=scale_bits, log_n=log_n)
+    return None
+
+
+def level_holding(params: Parameters, magnitude: float) -> int:
+    """The lowest, or the highest if none does."""
+    levels = range(params.depth + 1)
+    return next((level for level in levels if magnitude <= params.max_value(level)), params.depth)
+
+
+def best_layout(
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    params: Parameters,
+    levels: Sequence[int],
+    guest: Demand,
+) -> Found:
+    """For a function of arrays.
+
+    Args:
+        levels: of the outputs.
+        guest: other work that the keys must serve.
+
+    Raises:
+        DepthError: no layout fits the parameters.
+    """
+    has_products = any(
+        x.op == "matmul" and len(x.operands) == 2 and min(x.shape[-2:]) > 1 for x in walk(outputs)
+    )
+    choices = itertools.product(
+        candidates(inputs, outputs, params.slots), METHODS[: 1 + 2 * has_products]
+    )
+    options = [lower(layout, outputs, params.slots, method) for layout, method in choices]
+    ranked = sorted(((_floor(x, params), i) for i, x in enumerate(options)))
+    best, failure, effort = None, None, 0
+    # A layout whose maps take long to list is only tried when no other fits.
+    for floor, i in [*ranked, (0, 0)]:
+        lowered = options[i]
+        if best and (not floor or floor >= best.price or effort > _MOST_EFFORT):
+            break
+        if not params.bootstrap and lowered.circuit.depth > params.depth:
+            continue
+        for slot_map in _maps(lowered) if floor else ():
+            if not slot_map.is_quick or (best and floor >= best.price):
+                break
+            floor += costs.least_for_diagonals(params, slot_map)
+            effort += slot_map.diagonal_count
+        else:
+            try:
+                if best is None or floor < best.price:
+                    found = _priced(Compiled.cheapest(lowered, params, levels), guest)
+                    best = found if best is None or found.price < best.price else best
+            except DepthError as error:
+                failure = failure or error
+    if best is None:
+        raise failure or AssertionError
+    return best
+
+
+def _maps(lowered: Lowered) -> list[SlotMap]:
+    return [step.detail for step in lowered.circuit.steps if step.op == "linear"]
+
+
+def _floor(lowered: Lowered, params: Parameters) -> float:
+    """Below its price, even without its linear maps."""
+    vectors = sum(port.placement.vectors for port in (*lowered.inputs, *lowered.outputs))
+    messages = _A_MESSAGE_BYTE * (vectors * params.limbs(0) * 8 << params.log_n)
+    others = (step for step in lowered.circuit.steps if step.op != "linear")
+    return messages + sum(float(costs.step_seconds(params, step).min()) for step in others)
+
+
+def _priced(compiled: Compiled, guest: Demand) -> Found:
+    params = compiled.params
+    demand = Demand(params).add(compiled.schedule)
+    keys = demand.few_keys(guest)
+    seconds = compiled.estimate + sum(
+        count * costs.rotation_seconds(params, level) for count, level in demand.detours(keys)
+    )
+    size = _A_KEY_BYTE * key_bytes(params, keys) + _A_MESSAGE_BYTE * compiled.message_bytes
+    return Found(compiled, keys, seconds + size)
+
+
+def best_parameters(
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    magnitudes: Sequence[float],
+    pack: int,
+    params: Parameters | None,
+) -> Compiled:
+    """For a network: the smallest ring that holds its tensors whole and has the depth, if one does.
+
+    Args:
+        magnitudes: of the outputs.
+        params: to use instead.
+    """
+    capacity = (params.slots if params else 1 << (LARGEST_RING - 1)) // pack
+    layout = {x: item_placement(x.shape, capacity) for x in inputs}
+    lowered = lower(layout, outputs, capacity, clean=False)
+    lowered = lowered._replace(circuit=lowered.circuit.packed(pack))
+
+    def compiled(params: Parameters) -> Compiled:
+        levels = [level_holding(params, peak) for peak in magnitudes]
+        return Compiled.cheapest(lowered, params, levels)
+
+    if params:
+        return _with_a_spare_level(lowered, compiled(params))
+    depth = lowered.circuit.depth + level_holding(Parameters(3), max(magnitudes))
+    least = max(max(step.slots for step in lowered.circuit.steps).bit_length(), RING_SIZES[0])
+    for log_n in range(least, LARGEST_RING + 1):
+        if params := fitting(depth, 40, log_n):
+            return compiled(params)
+    best, failure = None, None
+    for depth in _NETWORK_DEPTHS:
+        try:
+            found = compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING))
+        except DepthError as error:
+            failure = error
+        else:
+            best = found if best is None or found.estimate < best.estimate else best
+    if best is None:
+        raise failure or AssertionError
+    return _with_a_spare_level(lowered, best)
+
+
+def _with_a_spare_level(lowered: Lowered, compiled: Compiled) -> Compiled:
+    """So that whatever follows can bootstrap the outputs, unless that takes a bootstrap itself."""
+    levels = [max(level, 1) for level in compiled.output_levels]
+    with suppress(DepthError):
+        if compiled.params.bootstrap:
+            other = Compiled.cheapest(lowered, compiled.params, levels)
+            return other if len(other.checkpoints) <= len(compiled.checkpoints) else compiled
+    return compiled

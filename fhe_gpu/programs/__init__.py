@@ -1,0 +1,1 @@
+"""What ``fhe.compile`` and ``fhe.plan`` return, and its files."""

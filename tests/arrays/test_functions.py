@@ -1,0 +1,173 @@
+"""Approximations, against SciPy and NumPy."""
+
+import numpy as np
+import pytest
+from scipy import special
+from support import insecure, precision_bits
+
+import fhe_gpu as fhe
+from fhe_gpu import functions
+from fhe_gpu.circuits.approximation import sign_polynomials
+
+
+@pytest.fixture(scope="module")
+def deep(device):
+    ctx = fhe.Context(insecure(17), device)
+    return ctx, ctx.keygen()
+
+
+@pytest.fixture(scope="module")
+def refreshing(device):
+    ctx = fhe.Context(insecure(13, bootstrap=True), device)
+    return ctx, ctx.keygen()
+
+
+# The levels are those of docs/arrays.md.
+@pytest.mark.parametrize(
+    ("function", "exact", "interval", "levels"),
+    [
+        (functions.sigmoid, special.expit, (-8, 8), 6),
+        (np.tanh, np.tanh, (-4, 4), 6),
+        (np.exp, np.exp, (-4, 4), 5),
+        (np.log, np.log, (1, 100), 7),
+        (functions.gelu, lambda x: x * special.ndtr(x), (-8, 8), 6),
+        (np.sqrt, np.sqrt, (1, 100), 6),
+        (functions.rsqrt, lambda x: x**-0.5, (1, 100), 7),
+        (lambda x: 1 / x, lambda x: 1 / x, (1, 100), 7),
+        (np.reciprocal, np.reciprocal, (-2000, -1000), 4),
+        (lambda x: functions.approximate(np.cbrt, x), np.cbrt, (1000, 2000), 4),
+    ],
+)
+def test_smooth_functions_and_their_sums(deep, function, exact, interval, levels):
+    ctx, secret = deep
+    values = np.linspace(*interval, 301)
+    y, largest = function(fhe.array(ctx, values, interval=interval)), abs(exact(values)).max()
+    assert 17 - y.level == levels
+    assert precision_bits(secret.decrypt(y) / largest, exact(values) / largest) > 16
+    assert abs(secret.decrypt(y.sum()) - exact(values).sum()) < 301 * largest * 2**-16
+
+
+def test_precision_is_as_asked_and_padding_stays_inside(deep):
+    ctx, secret = deep
+    values = np.linspace(1000, 1016, 5)
+    x = fhe.array(ctx, np.stack([values, 0 * values], axis=1)).sum(axis=1)
+    results = [functions.approximate(np.sin, x, (1000, 1016), bits=bits) for bits in (4, 22)]
+    assert results[0].level > results[1].level
+    assert [4 < precision_bits(secret.decrypt(y), np.sin(values)) < 12 for y in results] == [
+        True,
+        False,
+    ]
+    assert precision_bits(secret.decrypt(results[1]), np.sin(values)) > 21
+    cubic = np.polynomial.Polynomial([1, 2, 3, 4], domain=[1000, 1016])
+    assert precision_bits(secret.decrypt(fhe.polyval(cubic, x).sum()), cubic(values).sum()) > 20
+
+
+def test_division_and_softmax(deep, rng):
+    ctx, secret = deep
+    a, b = rng.uniform(-2, 2, (4, 10)), rng.uniform(1, 3, 10)
+    x, y = fhe.array(ctx, a, interval=(-2, 2)), fhe.array(ctx, b, interval=(1, 3))
+    assert precision_bits(secret.decrypt(x / y), a / b) > 15
+    for axis in (0, -1):
+        assert (
+            precision_bits(
+                secret.decrypt(functions.softmax(x, axis=axis)), special.softmax(a, axis)
+            )
+            > 16
+        )
+
+
+@pytest.mark.parametrize(("gap", "error"), [(1, 2), (10, 11), (12.5, 17), (18, 28)])
+def test_sign_polynomials_meet_their_bounds(gap, error):
+    x = y = np.r_[np.geomspace(2**-25, 1, 10**5), np.linspace(0, 1.0009, 10**5)]
+    for poly in sign_polynomials(gap, error):
+        y = poly(y)
+        assert 0 - 1e-12 <= y.min() <= y.max() <= 1 + 2.0**-error + 1e-5
+    assert abs(y[x >= 2.0**-gap] - 1).max() <= 1.01 * 2.0**-error
+
+
+@pytest.mark.parametrize(
+    ("program", "levels"),
+    [
+        (lambda x, _: np.sign(x), 16),
+        (lambda x, y: x > y, 16),
+        (lambda x, _: x <= 0.5, 16),
+        (lambda x, _: abs(x), 17),
+        (lambda x, _: np.maximum(x, 0) if isinstance(x, np.ndarray) else functions.relu(x), 17),
+        (np.maximum, 17),
+        (lambda x, _: np.minimum(np.linspace(-1, 1, 99), x), 17),
+    ],
+)
+def test_functions_of_the_sign(deep, program, levels, rng):
+    ctx, secret = deep
+    a, b = rng.permutation(np.linspace(-3, 3, 100)[:99]), np.linspace(-2.99, 2.98, 99)
+    y = program(*(fhe.array(ctx, v, interval=(-3, 3)) for v in (a, b)))
+    assert 17 - y.level == levels
+    assert precision_bits(secret.decrypt(y), program(a, b) * 1.0) > 9
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x.max(axis=1),
+        lambda x: np.min(x, keepdims=True),
+        lambda x: x.argmax(),
+        lambda x: np.argmin(x, 0),
+        lambda x: x.clip(1, max=3),
+    ],
+)
+def test_maxima_with_bootstrapping(refreshing, program, rng):
+    ctx, secret = refreshing
+    values = rng.permutation(6).reshape(2, 3) * 0.8
+    assert (
+        precision_bits(
+            secret.decrypt(program(fhe.array(ctx, values, interval=(0, 4)))), program(values)
+        )
+        > 8
+    )
+
+
+def test_sorting_with_ties(refreshing):
+    ctx, secret = refreshing
+    values = np.array([[5, -3, 5, 4.9999, 0, -3.001], [1, 2, 3, 4, 5, -5]])
+    result = np.sort(fhe.array(ctx, values, interval=(-5, 5)))
+    assert precision_bits(secret.decrypt(result) / 10, np.sort(values) / 10) > 12
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((1,), 0), ((2**14,), 0), ((40_000,), -1), ((700, 50), 0), ((3, 11_000), 1), ((5, 7), None)],
+)
+def test_sorting_networks_in_the_clear(shape, axis, rng):
+    values = rng.random(shape) ** 3
+    plan = fhe.plan(lambda x: np.sort(x, axis=axis), values, interval=(0, 1), bootstrap=True)
+    assert plan.problems == []
+    assert precision_bits(plan.result, np.sort(values, axis=axis)) > 12
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: functions.log(x, (0, 1)), ValueError, "not finite at 0"),
+        (lambda x: functions.sqrt(x, (0, 1)), ValueError, "fewer bits"),
+        (lambda x: functions.softmax(x, (-10, 10)), ValueError, "12 wide"),
+        (lambda x: functions.sign(x, (-1, 1), bits=30), ValueError, "18 at most"),
+        (lambda x: functions.exp(x * 1j, (0, 1)), TypeError, "real"),
+        (lambda x: functions.exp(x, 3), TypeError, "two numbers"),
+        (lambda x: functions.relu([1.0], (0, 1)), TypeError, "fhe.array"),
+        (lambda x: functions.sign(x, (-1, 1)), fhe.DepthError, "sign needs 15 levels"),
+        (lambda x: functions.sort(x, (0, 1)), fhe.DepthError, "sort needs 21 levels"),
+    ],
+)
+def test_refusals(ctx, call, error, message):
+    with pytest.raises(error, match=message):
+        call(fhe.array(ctx, [0.5, 1]))
+
+
+@pytest.mark.parametrize("function", [np.sort, np.sign, np.abs, np.argmax])
+def test_signs_are_refused_where_noise_would_make_them_diverge(function):
+    ctx = fhe.Context(fhe.Parameters(1, scale_bits=30, log_n=14), "cpu")
+    ctx.keygen(rotations=[1])
+    with pytest.raises(fhe.ParameterError, match=r"leaves 15\. Use scale_bits=35"):
+        function(fhe.array(ctx, [0.5, 0.25], interval=(0, 1)))
+    with pytest.raises(fhe.ParameterError, match="scale_bits=35"):
+        fhe.plan(function, (64,), interval=(0, 1), scale_bits=30)
