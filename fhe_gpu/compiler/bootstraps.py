@@ -5,6 +5,7 @@ then known when it is reached. A state holds the level that later steps want of 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from ..params import Parameters
 from . import costs
 from .circuit import Circuit, Step, last_uses
 
-_BEAM = 64
+_BEAM = 10  # states for each level
 _LOOSEST = 2**10  # an interval that has grown by more would cost a bootstrap half its precision
 _A_LOST_BIT = 0.25  # of a bootstrap's time: the price of an interval that has doubled
+_ITS_NOISE = 1.1  # a bootstrap also costs precision, so it must save clearly more than it takes
 _DIVISOR_BITS_OF_A_LEVEL = 16
 _A_SPARE_LEVEL = 0.4  # of what it takes to make one, so that none is bought for its own sake
 
@@ -31,7 +33,9 @@ class Prices(NamedTuple):
     def modelled(cls, params: Parameters) -> "Prices":
         return cls(
             lambda step: costs.step_seconds(params, step),
-            lambda step, count: costs.bootstrap_seconds(params, step.slots, count, step.is_complex),
+            lambda step, count: (
+                _ITS_NOISE * costs.bootstrap_seconds(params, step.slots, count, step.is_complex)
+            ),
         )
 
 
@@ -150,11 +154,12 @@ def cheapest(
         and before <= reach[step.sources[0]]
         and natural[i] < depth
     }
-    # A level costs a share of the bootstrap that makes it, unless the value has it anyway.
+    # A level costs a share of the cheapest bootstrap that makes it, unless the value has it anyway.
     a_level = np.zeros(len(steps))
     for i, step in enumerate(steps):
         own = prices.bootstrap(step, step.vectors) / depth if i in allowed else 0
-        a_level[i] = own or max((a_level[j] for j in step.sources), default=0)
+        earlier = max((a_level[j] for j in step.sources), default=0)
+        a_level[i] = min(own, earlier) or own or earlier
 
     # Column 0 is 1 while the next checkpoint's bootstrap has room for another real vector.
     extras = np.arange(depth + 1 if spare else 1)
@@ -200,12 +205,15 @@ def cheapest(
 
 
 def _best(states: Array, seconds: Array, weights: Array) -> list[int]:
-    """The cheapest way to each of the most promising states."""
-    first: dict[bytes, int] = {}
+    """The cheapest way to each of the most promising states.
+
+    A few stay for each highest level, so that no estimate can rule out a later bootstrap.
+    """
+    first, counts = dict[bytes, int](), Counter[int]()
+    highest = (states * (weights > 0)).max(1).tolist()
     for i in np.argsort(seconds + states @ weights, kind="stable").tolist():
-        first.setdefault(states[i].tobytes(), i)
-        if len(first) == _BEAM:
-            break
+        if counts[highest[i]] < _BEAM and first.setdefault(states[i].tobytes(), i) == i:
+            counts[highest[i]] += 1
     return list(first.values())
 
 

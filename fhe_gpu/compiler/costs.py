@@ -12,18 +12,22 @@ import numpy as np
 
 from ..backend import Array
 from ..backend.protocol import GEMM_LEAST_LOG_RUN, GEMM_SUMS, MOST_SUMS
+from ..circuits import Bootstrapper
+from ..ckks.access import context_of
+from ..ckks.dry_run import DryRun
+from ..ckks.layout import Layout
 from ..cost import H100
 from ..cost.blocks import Blocks
 from ..cost.gemm import fastest_engine, gemm
 from ..params import Parameters
-from ..params.access import special_at, top_level
+from ..params.access import key_digits, special_at, top_level
 from .circuit import Step
 from .slot_map import SlotMap
 
 _PRIMES_OF_A_LEVEL = 2
 # A bootstrap, in multiplications at its top level, as the trace back end finds it. Complex values
 # in more than a quarter of the slots need EvalMod twice.
-_BOOTSTRAP, _A_BIT_OF_THE_SLOTS, _EVAL_MOD = 58, 1.33, 16
+_BOOTSTRAP, _A_BIT_OF_THE_SLOTS, _EVAL_MOD = 65, 1.5, 18
 _IN_A_GEMM = 0.15  # of the time for a diagonal
 _IN_A_BATCH = 0.8  # of the time, for each one after the first
 
@@ -46,8 +50,9 @@ def _operations(params: Parameters, items: int) -> _Seconds:
 
     def at(level: int) -> list[float]:
         limbs, special = len(params.levels[level]), len(special_at(params, level))
-        digits, extended = -(-limbs // special), limbs + special
-        up = [(limbs // digits, extended - limbs // digits)] * digits
+        sizes = (len(set(digit) & set(params.levels[level])) for digit in key_digits(params))
+        up = [(size, limbs + special - size) for size in sizes if size]
+        digits, extended = len(up), limbs + special
         kept = max(limbs - _PRIMES_OF_A_LEVEL, 1)
         one, two = (blocks.rotated_sums(extended, digits, n, limbs, n, 0, 1) for n in (8, 9))
         return [
@@ -72,7 +77,7 @@ def step_seconds(params: Parameters, step: Step) -> Array:
         return each.rotate
     if op == "polynomial":
         terms = np.count_nonzero(step.detail.coef)
-        products = step.levels + math.sqrt(terms)
+        products = 1.4 * (step.levels + math.sqrt(terms))  # with the rescales between them
         return np.roll(each.multiply, step.levels // 2) * products + each.add * terms / 2
     if op == "linear":
         return _linear(params, step.detail, step.vectors // step.detail.target.vectors)
@@ -132,3 +137,13 @@ def bootstrap_seconds(params: Parameters, slots: int, vectors: int, is_complex: 
     pairs, odd = (vectors, 0) if is_complex else divmod(vectors, 2)
     total = pairs * (real + _EVAL_MOD * (2 * slots >= params.slots)) + odd * real
     return float(multiply * total * (_IN_A_BATCH + (1 - _IN_A_BATCH) / max(pairs, 1)))
+
+
+@lru_cache(maxsize=64)
+def bootstrap_error(params: Parameters, slots: int) -> float:
+    """By what share the trace back end's time exceeds ``bootstrap_seconds``."""
+    dry_run = DryRun(params)
+    boot = Bootstrapper(context_of(dry_run), slots=slots)
+    dry_run.declare(boot.rotation_steps)
+    x = dry_run.ciphertext(0, Layout(1, slots, False))
+    return dry_run.seconds(lambda: boot(x)) / bootstrap_seconds(params, slots, 1, False) - 1

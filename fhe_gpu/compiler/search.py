@@ -20,7 +20,7 @@ from .slot_map import SlotMap
 LARGEST_RING = 16  # that is chosen unasked, and the one that bootstraps
 
 _MOST_EFFORT = 1 << 21  # diagonals listed, over all the layouts that are tried
-_NETWORK_DEPTHS = range(9, 17)
+_NETWORK_DEPTHS, _FINALISTS = range(9, 17), 3
 # In seconds. Keys are sent once, and messages each time.
 _A_KEY_BYTE, _A_MESSAGE_BYTE = 0.4e-3 / 2**30, 1 / 25e9
 
@@ -144,17 +144,23 @@ def best_parameters(
     for log_n in range(least, LARGEST_RING + 1):
         if params := fitting(depth, 40, log_n):
             return compiled(params)
-    best, failure = None, None
+    found = []
     for depth in _NETWORK_DEPTHS:
         try:
-            found = compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING))
-        except DepthError as error:
-            failure = error
-        else:
-            best = found if best is None or found.estimate < best.estimate else best
-    if best is None:
-        raise failure or AssertionError
-    return _with_a_spare_level(lowered, best)
+            found.append(compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING)))
+        except DepthError:
+            if depth == _NETWORK_DEPTHS[-1] and not found:
+                raise
+    finalists = sorted(found, key=lambda each: each.estimate)[:_FINALISTS]
+    return _with_a_spare_level(lowered, min(finalists, key=_with_traced_bootstraps))
+
+
+def _with_traced_bootstraps(compiled: Compiled) -> float:
+    """Depths are often closer in time than the estimate of a bootstrap is to its model."""
+    params, steps = compiled.params, compiled.schedule.bootstraps
+    seconds = sum(costs.estimated_seconds(params, step, 0) for step in steps)
+    error = costs.bootstrap_error(params, steps[0].detail.slots) if steps else 0
+    return compiled.estimate + seconds * error
 
 
 def _with_a_spare_level(lowered: Lowered, compiled: Compiled) -> Compiled:
