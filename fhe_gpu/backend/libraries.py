@@ -10,7 +10,6 @@ _EXTRAS = {
     "cupy": "cuda",
     "sklearn": "demo",
     "distributed": "dask",
-    "scipy": "torch",
     "matplotlib.pyplot": "plot",
 }
 
