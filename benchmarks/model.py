@@ -16,7 +16,7 @@ from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
 from fhe_gpu.cost import H100, Card
 
-from . import arrays, shapes
+from . import arrays, plans, shapes
 from .operands import SETS
 from .papers.published import GME_BLOCKS, GME_WORKLOADS
 
@@ -43,6 +43,7 @@ def mi100(name: str, add_cycles: int, multiply_cycles: int, on_chip_mb: float) -
 
 
 CARDS = mi100("MI100", 62, 63, 8), mi100("GME", 7, 23, 15.5)
+PRODUCTS = "4,096 x 768 times a plain 768 x 768", "100,000 x 384 times a plain query"
 
 
 def measure(data: Path, results: Path) -> dict[str, Any]:
@@ -52,13 +53,23 @@ def measure(data: Path, results: Path) -> dict[str, Any]:
         return json.loads((results / f"{name}.json").read_text())["results"]
 
     images = models.cifar(data)
-    compiled = partial(fhe.nn.compile, models.resnet(data, 20), images[:300])
+    compiled = partial(fhe.compile, models.resnet(data, 20), images[:300])
     measured = {
         "bootstrap": read("bootstrap")["default"]["complex, ms"],
         "HELR iteration": read("arrays")["logistic regression"]["ms an iteration"],
         "ResNet-20": read("networks")["ResNet-20, alone"]["batch 1, ms each"],
+        "784-128-10": read("networks")["784-128-10"]["batch 1, ms each"],
+        "sorting 2^14 numbers": round(1e3 * read("arrays")["sorting 2^14 numbers"]["s"]),
+        "AES, 512 KiB": round(1e3 * read("aes")["as bytes"]["s, with decryption"]),
+        **{name: read("plans")[name]["ms"] for name in PRODUCTS},
     }
-    modelled = _workloads(H100, fhe.Parameters(13, bootstrap=True), compiled(), images[:1])
+    perceptron, digits, *_ = models.mnist(data)
+    modelled = _workloads(H100, fhe.Parameters(13, bootstrap=True), compiled(), images[:1]) | {
+        "784-128-10": _network(H100, fhe.compile(perceptron, digits), digits[:1]),
+        "sorting 2^14 numbers": _sorting(),
+        "AES, 512 KiB": _transciphering(),
+        **products(),
+    }
     params = shapes.bootstrapping(1728, 3)
     net = compiled(parameters=params)
     return {
@@ -107,9 +118,32 @@ def _blocks(card: Card) -> dict[str, float]:
 
 
 def _workloads(card: Card, params: fhe.Parameters, net: Any, image: Any) -> dict[str, float]:
+    return bootstrap_and_training(card, params) | {"ResNet-20": _network(card, net, image)}
+
+
+def _network(card: Card, net: Any, image: Any) -> float:
     ctx, _ = _rehearsing(card, net.parameters, lambda _: net)
-    resnet = _milliseconds(ctx, partial(net, net.encrypt(ctx, image)))
-    return bootstrap_and_training(card, params) | {"ResNet-20": resnet}
+    return _milliseconds(ctx, partial(net, net.encrypt(ctx, image)))
+
+
+def products() -> dict[str, float]:
+    cases = plans.cases()
+    return {
+        name: round(1e3 * fhe.plan(*cases[name], interval=(-1, 1)).seconds, 2) for name in PRODUCTS
+    }
+
+
+def _sorting() -> float:
+    """On an array from ``fhe.array``, as it is measured."""
+    plan = fhe.plan(np.sort, (2**14,), interval=(0, 1))
+    ctx, _ = _rehearsing(H100, plan.parameters, lambda _: plan)
+    return _milliseconds(ctx, partial(np.sort, fhe.array(ctx, np.zeros(2**14), interval=(0, 1))))
+
+
+def _transciphering() -> float:
+    ctx, aes = _rehearsing(H100, fhe.Parameters(14, bootstrap=True), fhe.workloads.AesCtr)
+    key = aes.encrypt_key(ctx, bytes(16))
+    return _milliseconds(ctx, partial(aes, key, bytes(16), bytes(512 << 10)))
 
 
 def bootstrap_and_training(card: Card, params: fhe.Parameters) -> dict[str, float]:

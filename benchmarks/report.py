@@ -102,6 +102,11 @@ def _headlines() -> str:
                 "",
             ],
             [
+                "An encrypted 4,096 x 768 matrix times a plain 768 x 768, in a smaller ring",
+                f"{read('plans')['4,096 x 768 times a plain 768 x 768']['ms']:.1f} ms",
+                "",
+            ],
+            [
                 "Transcipher 512 KiB from AES",
                 f"{read('aes')['as bytes']['s, with decryption']:.1f} s",
                 "",
@@ -234,6 +239,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "bootstrap details": _bootstrap_details,
     "breakdown": lambda: _grid("Operation", read("breakdown")),
     "arrays": lambda: _list(read("arrays")),
+    "plans": lambda: _grid("Encrypted", read("plans")),
     "networks": lambda: _grid("", read("networks"), "^(?!parameters)", turned=True),
     "aes": lambda: _grid("", {k: x for k, x in read("aes").items() if k != "parameters"}),
     "many rows": lambda: _grid("ms", read("gemm")["many rows"]),

@@ -103,3 +103,8 @@ def test_the_steps_that_stored_keys_were_made_for_stay_the_same():
         fhe.Context._of(DryRun(fhe.Parameters(13, bootstrap=True)))
     ).rotation_steps
     assert (len(steps), sum(steps), sum(steps.values())) == (56, 256056, 1236)
+
+
+def test_the_model_is_within_a_fifth_of_the_recorded_large_plans():
+    measured = {name: recorded("plans")[name]["ms"] for name in model.PRODUCTS}
+    assert model.products() == pytest.approx(measured, rel=0.2)
