@@ -8,7 +8,7 @@ from typing import Any
 
 import fhe_gpu as fhe
 from fhe_gpu.profiling import Profile, Usage
-from fhe_gpu.programs.program import Plan
+from fhe_gpu.programs.program import Plan, Program
 
 PAGE = Path(__file__).with_name("api.md")
 
@@ -28,13 +28,16 @@ def page() -> str:
         members.keys() - modules.keys(), key=lambda name: (name.endswith("Error"), name)
     ):
         parts += _entry(name, members[name])
-    parts.append("## What plan and profile give")
-    for kind in (Plan, Profile, Usage):
+    parts.append("## What plan, compile and profile give")
+    for kind in (Program, Plan, Profile, Usage):
         parts += _entry(kind.__name__, kind)
     for prefix, module in modules.items():
         parts += [f"## fhe_gpu.{prefix}", _text(module)]
         for name in module.__all__:
-            parts += _entry(f"{prefix}.{name}", getattr(module, name))
+            if (x := getattr(module, name)) is members.get(name):
+                parts += [f"### {prefix}.{name}", f"The same as [`{name}`](#{name.lower()})."]
+            else:
+                parts += _entry(f"{prefix}.{name}", x)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -46,9 +49,12 @@ def _entry(name: str, x: Any) -> Iterator[str]:
     if x in _CONSTRUCTED:
         yield f"`{name}{_signature(x.__init__)}`"
     yield _text(x)
+    inherits = Program in x.__bases__
+    if inherits:
+        yield "It also has all the members of [Program](#program)."
     fields = [name for name in getattr(x, "__dataclass_fields__", ()) if name[0] != "_"]
     others = [f"`{name}`" for name in fields if f"{name}:" not in x.__doc__ or x in _CONSTRUCTED]
-    for member in dir(x) if not issubclass(x, Exception) else ():
+    for member in () if issubclass(x, Exception) else sorted(vars(x)) if inherits else dir(x):
         held = inspect.getattr_static(x, member)
         value = getattr(held, "fget", None) or getattr(held, "__func__", held)
         if inspect.isfunction(value) and (member == "__call__" or not member.startswith("_")):
