@@ -13,7 +13,10 @@ from typing import Any
 from .papers.published import RATE
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/comparison.md"]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("accuracy", "performance", "comparison")),
+]
 
 
 def filled(text: str) -> str:
@@ -69,6 +72,11 @@ def _list(groups: dict[str, Any]) -> str:
         entries = [(key, x) for key, x in group.items() if key != "parameters"]
         rows += [["" if i else name, *entry] for i, entry in enumerate(entries)]
     return _table(["What", "Figure", "Value"], rows)
+
+
+def _figures(name: str) -> str:
+    """Of a flat dict."""
+    return _table(["Figure", "Value"], read(name).items())
 
 
 def _headlines() -> str:
@@ -252,6 +260,8 @@ TABLES: dict[str, Callable[[], str]] = {
         + _list({"error on single operations, %": read("calibration")["error, %"]})
     ),
     "what if": _what_if,
+    "accuracy": partial(_figures, "accuracy"),
+    "functions": partial(_figures, "functions"),
     **{name: partial(_paper, name) for name in ("WarpDrive", "Cheddar", "TensorFHE", "Neo", "GME")},
 }
 

@@ -5,6 +5,7 @@ from .arrays import EncryptedArray, array
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
 from .errors import (
+    AccuracyWarning,
     DepthError,
     DeviceError,
     FHEError,
@@ -22,6 +23,7 @@ from .profiling import profile
 __version__ = "0.1.0"
 
 __all__ = [
+    "AccuracyWarning",
     "Bootstrapper",
     "Ciphertext",
     "Context",

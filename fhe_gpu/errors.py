@@ -1,5 +1,9 @@
 """The library's exceptions. Bad values and types raise ValueError and TypeError instead."""
 
+import inspect
+import os
+import warnings
+
 
 class FHEError(Exception):
     """The base of every error that is particular to this library."""
@@ -39,3 +43,15 @@ class ForkError(DeviceError):
             "CUDA cannot be used in a process that was forked after it had started. Start workers "
             'with multiprocessing.get_context("spawn").'
         )
+
+
+class AccuracyWarning(UserWarning):
+    """A result may be wrong: it overflowed, lost its digits, or a value left its interval."""
+
+
+def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
+    """At the line of the user's code that led here."""
+    frame, level, package = inspect.currentframe(), 1, os.path.dirname(__file__) + os.sep
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

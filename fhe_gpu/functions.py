@@ -1,18 +1,18 @@
 """Functions of encrypted arrays, on a stated interval and to a stated precision."""
 
+from .arrays.iterations import reciprocal
 from .arrays.ordering import absolute, amax, argmax, greater, maximum, minimum, relu, sign, sort
 from .arrays.smooth import (
     approximate,
     exp,
     gelu,
     log,
-    reciprocal,
     rsqrt,
     sigmoid,
-    softmax,
     sqrt,
     tanh,
 )
+from .arrays.softmax import log_softmax, softmax
 
 __all__ = [
     "absolute",
@@ -23,6 +23,7 @@ __all__ = [
     "gelu",
     "greater",
     "log",
+    "log_softmax",
     "maximum",
     "minimum",
     "reciprocal",

@@ -1,7 +1,7 @@
 """Reads what ``save`` wrote, trusting nothing in it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import EncryptedArray
-from .arrays.eager import Held
+from .arrays.stored import array_reader
 from .backend.graph import unrecorded
 from .checks import between, flag
 from .ckks import Ciphertext, Context, SecretKey
@@ -21,15 +21,14 @@ from .errors import DepthError, FormatError, KeyMismatchError, ParameterError
 from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
+from .files.pools import ReadPools, tensors_of
 from .params import Parameters, stored
 from .params.access import top_level
 from .programs.format1 import NETWORK_INTERFACE_KIND, NETWORK_KIND, old_interface, old_network
 from .programs.interface import INTERFACE_KIND, Interface
-from .programs.ports import read_interval, read_placement
-from .programs.reading import program_reader, read_interface
+from .programs.reading import read_interface, read_program
 from .programs.saving import PROGRAM_KIND
 from .rlwe.keys import required_levels
-from .runtime.machine import machine_of
 
 _KEYLESS = INTERFACE_KIND, PROGRAM_KIND, NETWORK_INTERFACE_KIND, NETWORK_KIND
 
@@ -111,7 +110,7 @@ def contents(reader: Reader) -> Contents:
         "ciphertext": _ciphertext,
         "array": _array,
         INTERFACE_KIND: _interface,
-        PROGRAM_KIND: _program,
+        PROGRAM_KIND: _interface,
         NETWORK_INTERFACE_KIND: _interface,
         NETWORK_KIND: _network,
     }
@@ -190,7 +189,9 @@ def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]
     return {}, read
 
 
-def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+def _ciphertext(
+    reader: Reader, params: Parameters, more: Sequence[Tensor] = ()
+) -> tuple[dict[str, object], Any]:
     described = reader.description
     level, seeded = (
         between("the level", described["level"], 0, top_level(params)),
@@ -204,7 +205,7 @@ def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], 
         flag("complex", described["complex"]),
     )
     primes, items = params.levels[level], layout.batch or 1
-    reader.expect(pair_tensors("words", len(primes), items, 2 * params.slots, seeded))
+    reader.expect([*pair_tensors("words", len(primes), items, 2 * params.slots, seeded), *more])
 
     def read(evaluator: Evaluator) -> Ciphertext:
         ring, seed = evaluator.ring, reader.read(32, "U8").tobytes() if seeded else None
@@ -225,30 +226,27 @@ def _ciphertext(reader: Reader, params: Parameters) -> tuple[dict[str, object], 
 
 
 def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    (facts, read_vectors), described = _ciphertext(reader, params), reader.description
-    fields = (described[name] for name in ("shape", "strides", "offset", "length"))
-    placement = read_placement([*fields, ()], params)
-    if placement.vectors != described["batch"]:
-        raise ValueError("the array's shape does not fit its ciphertexts")
-    interval, clean = read_interval(described["interval"]), flag("clean", described["clean"])
+    shape, tensors, read_rest = array_reader(reader, params)
+    facts, read_vectors = _ciphertext(reader, params, tensors)
 
     def read(evaluator: Evaluator) -> EncryptedArray:
         data = read_vectors(evaluator)
-        return EncryptedArray(Held(machine_of(evaluator), data, placement, clean, interval))
+        with _as_damage():
+            return EncryptedArray(read_rest(evaluator, data))
 
-    return facts | {"shape": placement.shape}, read
+    return facts | {"shape": shape}, read
 
 
 def _interface(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    read = read_interface if reader.kind == INTERFACE_KIND else old_interface
-    interface = read(reader.description, params)
-    reader.expect([])
-    return _shapes(interface), lambda: interface
-
-
-def _program(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    interface = read_interface(reader.description, params)
-    return _shapes(interface), program_reader(reader, interface)
+    if reader.kind == NETWORK_INTERFACE_KIND:
+        interface = old_interface(reader.description, params)
+        reader.expect([])
+        return _shapes(interface), lambda: interface
+    reader.expect(tensors_of(reader.description["numbers"]))
+    pools = ReadPools(reader)
+    interface = read_interface(reader.description, params, pools)
+    read = partial(read_program, reader.description, interface, pools)
+    return _shapes(interface), read if reader.kind == PROGRAM_KIND else lambda: interface
 
 
 def _network(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:

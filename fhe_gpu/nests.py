@@ -18,10 +18,13 @@ def leaves(x: Any) -> Iterator[Any]:
 
 def replaced(kind: Any, function: Callable[[Any], Any], x: Any) -> Any:
     """The same nest, with ``function`` applied to whatever is of that kind."""
-    if isinstance(x, kind):
+    return with_leaves(lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf, x, kind)
+
+
+def with_leaves(function: Callable[[Any], Any], x: Any, whole: Any = ()) -> Any:
+    """The same nest, with ``function`` applied to whatever is no nest, or of the kind ``whole``."""
+    if not is_nest(x) or isinstance(x, whole):
         return function(x)
     if type(x) is dict:
-        return {key: replaced(kind, function, entry) for key, entry in x.items()}
-    if is_nest(x):
-        return getattr(x, "_make", type(x))(replaced(kind, function, entry) for entry in x)
-    return x
+        return {key: with_leaves(function, entry, whole) for key, entry in x.items()}
+    return getattr(x, "_make", type(x))(with_leaves(function, entry, whole) for entry in x)

@@ -192,4 +192,5 @@ def test_notebooks_run_and_their_assertions_hold(path):
     if "FHE_GPU_DATA" in path.read_text() and "FHE_GPU_DATA" not in os.environ:
         pytest.skip("needs a GPU, and the benchmarks' data in the folder that FHE_GPU_DATA names")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
+    assert "AccuracyWarning" not in str([cell.get("outputs") for cell in notebook.cells])
     assert any(cell.get("outputs") for cell in notebook.cells)

@@ -6,7 +6,7 @@ import copy
 import functools
 import html
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
@@ -17,18 +17,25 @@ from .. import nests
 from ..backend import Array, Backend
 from ..checks import integer
 from ..ckks import Context, SecretKey
-from ..ckks.access import owner_of, save_as
-from ..ckks.container import Container
+from ..ckks.access import owner_of
+from ..ckks.container import Container, gathered
 from ..ckks.layout import Shaped
 from ..ckks.values import as_array, as_scalar
 from ..compiler import graph
+from ..compiler.accuracy import Setting, setting
 from ..compiler.graph import Composition, Node
 from ..compiler.interval import Interval
 from ..compiler.placement import Placement
+from ..compiler.ports import Port
+from ..compiler.ranges import Range
 from ..files import File
 from ..runtime.machine import machine_of
-from .eager import UNBOUNDED, Held, compiled
-from .numpy_calls import HANDLERS, call_handler, refuse
+from . import verdict
+from .eager import compiled
+from .elements import elements_of
+from .held import UNBOUNDED, Held
+from .numpy_calls import HANDLERS, RSQRT, call_handler, refuse
+from .stored import save_array
 
 Axis = int | tuple[int, ...] | None
 
@@ -55,6 +62,7 @@ def operation(what: str) -> Callable[[_Function], _Function]:
 
 
 def _run(what: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    args = tuple(map(gathered, args))
     arrays = [x for x in nests.leaves((args, kwargs)) if isinstance(x, EncryptedArray)]
     inputs = list(dict.fromkeys(x._held for x in arrays if x._held))
     if not inputs:
@@ -68,7 +76,7 @@ def _run(what: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
         args, kwargs = nests.replaced(
             EncryptedArray, lambda x: EncryptedArray(nodes[x._held]), (args, kwargs)
         )
-        result = function(*args, **kwargs)
+        result = traced(inputs[0].machine.setting, function, *args, **kwargs)
         outputs = [x._node for x in nests.leaves(result) if isinstance(x, EncryptedArray)]
         entry = (
             compiled(what, nodes, outputs),
@@ -80,6 +88,14 @@ def _run(what: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
             known.pop(oldest, None)
     values = iter(entry[0](inputs))
     return nests.replaced(type(...), lambda _: EncryptedArray(next(values)), entry[1])
+
+
+def traced(under: Setting, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = setting.set(under)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        setting.reset(token)
 
 
 def _key(function: object, arguments: tuple[Any, ...], inputs: list[Held]) -> Hashable:
@@ -154,18 +170,33 @@ class EncryptedArray(Container):
         return int(self._held.data.nbytes) if self._held else 0
 
     @property
-    def interval(self) -> tuple[float, float]:
-        """Where its values are known to lie, from the intervals that were stated. It is public."""
-        return self._value.interval[:2]
+    def interval(self) -> tuple[Any, Any]:
+        """Where its values are known to lie, from the intervals that were stated. It is public.
+
+        The ends are arrays only if some that were stated are.
+        """
+        known = self._value.range
+        return (np.copy(known.low), np.copy(known.high)) if known.listed else known.hull[:2]
+
+    @property
+    def error(self) -> Any:
+        """Its estimated absolute error, or None where no interval was stated. It is public.
+
+        It is a number, or an array that broadcasts if columns have their own sizes.
+        """
+        if self._held is None or (error := self._held.error) is None:
+            return None
+        return error if np.ndim(self._held.port.scale.factor) else float(np.max(error))
 
     @operation("within")
-    def within(self, low: float, high: float) -> EncryptedArray:
+    def within(self, low: Any, high: Any) -> EncryptedArray:
         """The same array, with your word that its values lie in this interval.
 
-        Functions and bootstraps rely on it. Only ``fhe.plan`` with sample data can check it.
+        Each end may be an array that broadcasts. Functions and bootstraps rely on them, and
+        decryption warns if it finds that they were wrong.
         """
-        interval = stated((low, high), self._node.is_complex)
-        return EncryptedArray(graph.within(self._node, interval, "within"))
+        stated = Range.checked((low, high), self.shape, self._node.is_complex)
+        return EncryptedArray(graph.within(self._node, stated, "within"))
 
     @operation("a sum")
     def __add__(self, other: object) -> EncryptedArray:
@@ -198,7 +229,9 @@ class EncryptedArray(Container):
         return self
 
     @operation("a power")
-    def __pow__(self, exponent: int) -> EncryptedArray:
+    def __pow__(self, exponent: float) -> EncryptedArray:
+        if isinstance(exponent, float) and exponent in (0.5, -0.5):
+            return HANDLERS[np.sqrt if exponent > 0 else RSQRT](self)  # type: ignore[no-any-return]
         if (exponent := integer("the exponent", exponent)) < 0:
             raise ValueError(f"the exponent must be 0 or more, not {exponent}. Divide instead.")
         if exponent < 2:
@@ -219,8 +252,13 @@ class EncryptedArray(Container):
 
     __radd__, __rmul__ = __add__, __mul__
     __truediv__, __rtruediv__ = _through(np.divide), _through(np.divide, swapped=True)
-    __gt__ = __ge__ = _through(np.greater)
-    __lt__ = __le__ = _through(np.less)
+    __gt__, __ge__ = _through(np.greater), _through(np.greater_equal)
+    __lt__, __le__ = _through(np.less), _through(np.less_equal)
+    __eq__, __ne__ = _through(np.equal), _through(np.not_equal)
+    __and__ = __rand__ = _through(np.logical_and)
+    __or__ = __ror__ = _through(np.logical_or)
+    __xor__ = __rxor__ = _through(np.logical_xor)
+    __invert__, std = _through(np.logical_not), _through(np.std)
     __abs__ = _through(np.absolute)
     dot, max, min = _through(np.dot), _through(np.max), _through(np.min)
     argmax, argmin, clip = _through(np.argmax), _through(np.argmin), _through(np.clip)
@@ -295,11 +333,7 @@ class EncryptedArray(Container):
 
     def save(self, file: File) -> None:
         """Like ``Ciphertext.save``. A view keeps the elements that it hides; see ``copy``."""
-        x = self._holding_ciphertexts("be saved")
-        details = dict(zip(("shape", "strides", "offset"), x.placement, strict=False))
-        save_as(
-            x.data, file, "array", details | {"clean": x.clean, "interval": x.interval.described()}
-        )
+        save_array(file, self._holding_ciphertexts("be saved"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -312,14 +346,13 @@ class EncryptedArray(Container):
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         return call_handler(function, args, kwargs)
 
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError("encrypted values are not an array. Read them with secret.decrypt(x).")
+    def __array__(self, dtype: Any = None, copy: object = None) -> Array:
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            raise TypeError("encrypted values are not an array. Read them with secret.decrypt(x).")
+        return elements_of(self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("encrypted values have no truth value. Read them with secret.decrypt(x).")
-
-    def __eq__(self, other: object) -> NoReturn:
-        refuse("testing for equality, as its values are approximate")
 
     def __setitem__(self, index: object, value: object) -> NoReturn:
         refuse("assignment, as it is immutable")
@@ -361,17 +394,18 @@ class EncryptedArray(Container):
     @operation("polyval")
     def _polyval(self, poly: Polynomial | Chebyshev) -> EncryptedArray:
         x, (low, high) = self._node, sorted(poly.domain.real)
-        known = x.interval.is_finite and not x.is_complex
-        # Sampled, since only a bootstrap's precision rests on it.
-        result = Interval.of(poly(np.linspace(*self.interval, 4097))) if known else Interval()
+        known, claim = x.interval.is_finite and not x.is_complex, ""
+        # Sampled, since only the sizes of factors and bootstraps rest on it.
+        result = Interval.of(poly(np.linspace(*x.interval[:2], 4097))) if known else Interval()
         if isinstance(poly, Chebyshev) or (low, high) != (-1, 1):
-            if not x.is_complex and not (
-                known and low <= x.interval.low <= x.interval.high <= high
-            ):
+            domain = Range.between(low, high)
+            x = graph.expecting(x, domain, "polyval")
+            if not x.is_complex and not domain.holds(x.range):
                 result = Interval.of(poly(np.linspace(low, high, 4097)))
-            x = graph.expecting(x, Interval(low, high), "polyval")
-        result = result._replace(stated=x.interval.stated)
-        return EncryptedArray(graph.composed(x, Composition("polyval", [poly.copy()], result)))
+                if isinstance(poly, Chebyshev):
+                    x, claim = graph.within(x, domain, "polyval", watched=False), "polyval"
+        composition = Composition("polyval", [poly.copy()], result, claim=claim)
+        return EncryptedArray(graph.composed(x, composition))
 
     def _holding_ciphertexts(self, verb: str) -> Held:
         if self._held is None:
@@ -379,19 +413,31 @@ class EncryptedArray(Container):
         return self._held
 
     @property
-    def _ciphertext(self) -> Any:
-        return self._held and self._held.data
+    def _ciphertexts(self) -> Sequence[Any]:
+        return [self._held.data, *(alarm.data for alarm in self._held.alarms)] if self._held else []
 
     def _facts(self) -> object:
         x = self._holding_ciphertexts("be recorded")
-        return x.placement, x.clean, x.interval
+        return x.port.key, x.private and x.private.key, *((a.terms, a.ranges) for a in x.alarms)
 
-    def _holding(self, ciphertext: Any) -> EncryptedArray:
-        return EncryptedArray(replace(self._holding_ciphertexts("be recorded"), data=ciphertext))
+    def _holding(self, ciphertexts: Sequence[Any]) -> EncryptedArray:
+        x, (data, *others) = self._holding_ciphertexts("be recorded"), ciphertexts
+        alarms = (replace(alarm, data=y) for alarm, y in zip(x.alarms, others, strict=True))
+        return EncryptedArray(replace(x, data=data, alarms=tuple(alarms)))
 
-    def _arranged(self, slots: Array, xp: Any) -> Array:
-        places = self._holding_ciphertexts("be decrypted").placement.places()
-        return xp.asarray(slots.take(xp.asarray(places)))
+    def _cause(self, peaks: Sequence[float]) -> str | None:
+        return verdict.cause_in_alarms(self._holding_ciphertexts("be decrypted"), peaks)
+
+    def _arranged(self, slots: Array, xp: Any, judge: bool) -> tuple[Array, str | None]:
+        x = self._holding_ciphertexts("be decrypted")
+        values, (factor, offset) = (
+            xp.asarray(slots.take(xp.asarray(x.placement.places()))),
+            x.port.scale,
+        )
+        if not x.port.scale.is_identity:
+            values = values * xp.asarray(factor) + xp.asarray(offset)
+        values, doubt = verdict.judged(x, values, xp) if judge else (values, None)
+        return xp.asarray(values), doubt
 
 
 def value_of(x: EncryptedArray) -> Held | Node:
@@ -406,7 +452,9 @@ def node_of(x: EncryptedArray) -> Node:
 def first_columns(x: EncryptedArray, width: int) -> EncryptedArray:
     """Where the others are known to be zero."""
     held = x._holding_ciphertexts("be narrowed")
-    return EncryptedArray(replace(held, placement=held.placement.resized(1, width)))
+    return EncryptedArray(
+        replace(held, port=held.port._replace(placement=held.placement.resized(1, width)))
+    )
 
 
 def operand(other: object) -> graph.Operand:
@@ -423,26 +471,43 @@ def operand(other: object) -> graph.Operand:
 
 
 def array(
-    ctx: Context | SecretKey, values: object, *, interval: tuple[float, float] | None = None
+    ctx: Context | SecretKey, values: object, *, interval: tuple[Any, Any] | None = None
 ) -> EncryptedArray:
     """Encrypt values of any shape and size, in as few ciphertexts as hold them.
 
     Args:
         ctx: a context, or a secret key to encrypt under.
-        interval: public bounds on the values, which functions and bootstraps rely on. With
-            ``bootstrap=True`` the default is (-1, 1); it is never taken from the secret values.
+        values: if their type is one of integers, the array is known to hold whole numbers.
+        interval: public bounds on the values, by which they are scaled, and which functions and
+            bootstraps rely on. Each end may be an array that broadcasts, so that every column has
+            its own. With ``bootstrap=True`` the default is (-1, 1); it is never taken from the
+            secret values.
 
     Raises:
         ValueError: a value is not finite, or is outside the interval.
     """
     machine, numbers = machine_of(owner_of(checked_owner(ctx))), plain(values)
     interval = (-1, 1) if interval is None and machine.params.bootstrap else interval
-    known = Interval() if interval is None else stated(interval, numbers.dtype.kind == "c")
-    if interval is not None:
+    known, private, is_complex = Range(), None, numbers.dtype.kind == "c"
+    if interval is None:
+        peak = 2.0 ** math.frexp(abs(numbers).max())[1]
+        private = Range.between(-peak, peak)
+    else:
+        known = replace(
+            Range.checked(interval, numbers.shape, is_complex), grid=1.0 * is_integral(values)
+        )
         require_within(numbers, interval, "Pass an interval that holds them.")
-    placement = Placement.fresh(numbers.shape, machine.capacity)
-    data = ctx.encrypt(placement.scattered(numbers))
-    return EncryptedArray(Held(machine, data, placement, True, known))
+    port = Port.fresh(
+        Placement.fresh(numbers.shape, machine.capacity), is_complex, known, machine.params
+    )
+    data = ctx.encrypt(port.placement.scattered(port.scale.stored(numbers)))
+    return EncryptedArray(Held(machine, data, port, private=private))
+
+
+def is_integral(values: Any) -> bool:
+    """By their type, which is no secret."""
+    kind = getattr(values, "dtype", None) if hasattr(values, "device") else np.asarray(values).dtype
+    return "int" in str(kind) or "bool" in str(kind)
 
 
 def checked_owner(ctx: object) -> Context | SecretKey:
@@ -451,26 +516,25 @@ def checked_owner(ctx: object) -> Context | SecretKey:
     return ctx
 
 
-def require_within(numbers: Array, ends: tuple[float, float], cure: str) -> None:
-    parts = Interval.of(
-        np.stack([numbers.real, numbers.imag]) if np.iscomplexobj(numbers) else numbers
-    )
-    if parts.low < ends[0] or parts.high > ends[1]:
-        raise ValueError(
-            f"the values reach from {parts.low:.6g} to {parts.high:.6g}, beyond the interval "
-            f"{tuple(ends)}. {cure}"
-        )
+def require_within(numbers: Array, ends: tuple[Any, Any], cure: str) -> None:
+    for part in (numbers.real, numbers.imag)[: 1 + np.iscomplexobj(numbers)]:
+        if (outside := (part < ends[0]) | (part > ends[1])).any():
+            index = np.unravel_index(outside.argmax(), part.shape)
+            own = tuple(np.broadcast_to(end, part.shape)[index].item() for end in ends)
+            place = (
+                f" of values{list(map(int, index))}" if np.ndim(ends[0]) or np.ndim(ends[1]) else ""
+            )
+            raise ValueError(
+                f"the values reach from {part.min():.6g} to {part.max():.6g}, beyond the interval "
+                f"{own}{place}. {cure}"
+            )
 
 
 def plain(values: object) -> Array:
     """A checked NumPy array."""
+    if isinstance(values, EncryptedArray):
+        raise TypeError("these values are encrypted already. Pass plain ones.")
     return as_array(Backend(0, ()), values, any_shape=True)[0]
-
-
-def stated(ends: object, is_complex: bool) -> Interval:
-    """For complex values, the ends bound each part."""
-    interval = Interval.checked(ends)
-    return interval.symmetric().scaled(math.sqrt(2)) if is_complex else interval
 
 
 def _reduced(x: Node, axes: tuple[int, ...], keepdims: bool) -> EncryptedArray:

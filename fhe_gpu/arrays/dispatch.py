@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..compiler import graph
-from . import ordering, smooth
+from . import iterations, ordering, smooth
 from .array import EncryptedArray, operand, operation
-from .numpy_calls import HANDLERS
+from .notes import ends_of, known
+from .numpy_calls import HANDLERS, RSQRT
 
 
 def _either_side(forward: Callable[..., Any], reflected: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +48,7 @@ def _joining(function: Callable[..., Any]) -> Callable[..., Any]:
 def _divide(a: Any, b: Any) -> Any:
     a, b = _operands([a, b])
     if isinstance(b, EncryptedArray):
-        return smooth.reciprocal(b) * a
+        return iterations.reciprocal(b) * a
     if not b.all():
         raise ZeroDivisionError("an encrypted array cannot be divided by zero")
     return a * (1 / b)
@@ -106,7 +107,53 @@ def _hstack(arrays: Sequence[Any]) -> Any:
 @operation("where")
 def _where(condition: Any, a: Any, b: Any) -> Any:
     condition, a, b = _operands([condition, a, b])
-    return b + (condition if isinstance(condition, EncryptedArray) else condition != 0) * (a - b)
+    if isinstance(condition, EncryptedArray):
+        chosen = b + condition * (a - b)
+        if not np.all((condition._node.range.low >= 0) & (condition._node.range.high <= 1)):
+            return chosen
+    else:
+        # Each keeps its own digits, however large the other is.
+        return a * (condition != 0) + b * (condition == 0)
+    (low, high), (least, most) = ends_of(a), ends_of(b)
+    ends = np.minimum(low, least), np.maximum(high, most)
+    return (
+        known(chosen, *ends)
+        if np.isfinite(ends[0]).all() and np.isfinite(ends[1]).all() and chosen.dtype.kind != "c"
+        else chosen
+    )
+
+
+def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
+    @operation("a logical operation")
+    def on_bits(*values: Any) -> Any:
+        operands = [
+            x if isinstance(x, EncryptedArray) else 1.0 * (x != 0) for x in _operands(values)
+        ]
+        for low, high in map(ends_of, operands):
+            if np.min(low) < 0 or np.max(high) > 1:
+                raise TypeError(
+                    "&, |, ^ and ~ take the results of comparisons, or other values that are known "
+                    "to lie in [0, 1]. Compare first."
+                )
+        return known(function(*operands), 0, 1)
+
+    return on_bits
+
+
+def _std(x: EncryptedArray, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    return smooth.sqrt(x.var(axis, ddof=ddof, keepdims=keepdims))
+
+
+def _norm(x: EncryptedArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_of_vectors = len(x._axes(axis)) == 1
+    if ord == 1 and is_of_vectors:
+        return abs(x).sum(axis, keepdims=keepdims)
+    if ord not in (None, 2 if is_of_vectors else "fro"):
+        raise TypeError(
+            f"an EncryptedArray does not support numpy.linalg.norm with ord={ord!r:.20}"
+        )
+    squares = x * x if x.dtype.kind != "c" else x.real**2 + x.imag**2
+    return smooth.sqrt(squares.sum(axis, keepdims=keepdims))
 
 
 @operation("clip")
@@ -161,7 +208,7 @@ _OTHERS: dict[Any, Any] = {
     np.tanh: smooth.tanh,
     np.sin: lambda x: smooth.approximate(np.sin, x),
     np.cos: lambda x: smooth.approximate(np.cos, x),
-    np.reciprocal: smooth.reciprocal,
+    np.reciprocal: iterations.reciprocal,
     np.sign: ordering.sign,
     np.absolute: ordering.absolute,
     np.maximum: ordering.maximum,
@@ -172,7 +219,18 @@ _OTHERS: dict[Any, Any] = {
     np.argmin: _extreme(ordering.argmax, -1, 1),
     **dict.fromkeys([np.max, np.amax], _extreme(ordering.amax, 1, 1)),
     **dict.fromkeys([np.min, np.amin], _extreme(ordering.amax, -1, -1)),
-    **dict.fromkeys([np.greater, np.greater_equal], ordering.greater),
-    **dict.fromkeys([np.less, np.less_equal], lambda a, b: ordering.greater(b, a)),
+    np.greater: lambda a, b: ordering.exceeds(a, b, True),
+    np.greater_equal: lambda a, b: ordering.exceeds(a, b, False),
+    np.less: lambda a, b: ordering.exceeds(b, a, True),
+    np.less_equal: lambda a, b: ordering.exceeds(b, a, False),
+    np.equal: ordering.equal,
+    np.not_equal: lambda a, b: 1 - ordering.equal(a, b),
+    **dict.fromkeys([np.logical_and, np.bitwise_and], _logical(operator.mul)),
+    **dict.fromkeys([np.logical_or, np.bitwise_or], _logical(lambda a, b: a + b - a * b)),
+    **dict.fromkeys([np.logical_xor, np.bitwise_xor], _logical(lambda a, b: a + b - a * b * 2)),
+    **dict.fromkeys([np.logical_not, np.invert], _logical(lambda a: 1 - a)),
+    np.std: _std,
+    np.linalg.norm: _norm,
+    RSQRT: smooth.rsqrt,
 }
 HANDLERS |= _OTHERS

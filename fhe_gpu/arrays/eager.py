@@ -2,71 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..circuits.approximation import require_precision_for_signs
-from ..compiler import graph
+from ..compiler.accuracy import Accuracy, Error, ranges_of, reach
 from ..compiler.bootstraps import Prices, cheapest, levels_of
 from ..compiler.circuit import Circuit
-from ..compiler.graph import Node, Port
-from ..compiler.interval import Interval
+from ..compiler.graph import Node, walk
 from ..compiler.lowering import Lowering
-from ..compiler.placement import Placement, Shape
+from ..compiler.ports import Port
+from ..compiler.ranges import Range
+from ..compiler.scaling import Scaled, scaled
 from ..compiler.schedule import Schedule, highest_levels, scheduled, with_bootstraps
-from ..params import Parameters
-
-UNBOUNDED = 10**6  # the level of an array that has no parameters yet
+from .held import UNBOUNDED, Held, alarms_of
 
 _SMALL = 1 << 18  # elements
 
 
-class Host(Protocol):
-    """A context's machine, or a rehearsal that only notes what one would need."""
-
-    capacity: int  # the most slots of a vector
-    device: str
-    operations: dict[Hashable, Any]  # that were compiled lately
-
-    @property
-    def params(self) -> Parameters | None: ...
-
-    def require_levels(self, what: str, needed: int, level: int) -> None: ...
-
-    def run(self, schedule: Schedule, inputs: Sequence[Any], what: str) -> list[Any]: ...
-
-
-@dataclass(eq=False)
-class Held:
-    """An array's ciphertexts, with what is publicly known of them."""
-
-    machine: Host
-    data: Any
-    placement: Placement
-    clean: bool
-    interval: Interval
-    refreshed: Any = field(default=None, init=False)  # the same, after an operation's bootstrap
-
-    def __post_init__(self) -> None:
-        self.clean = self.clean or self.placement.is_full
-
-    @property
-    def shape(self) -> Shape:
-        return self.placement.shape
-
-    @property
-    def is_complex(self) -> bool:
-        return bool(self.data.dtype.kind == "c")
-
-    @property
-    def facts(self) -> Hashable:
-        """All that compiling an operation depends on."""
-        levels = self.data.level, None if self.refreshed is None else self.refreshed.level
-        return self.placement, self.clean, self.interval, self.is_complex, levels
-
-    def node(self) -> Node:
-        return graph.input_of(self.shape, self.is_complex, self.interval)
+class Result(NamedTuple):
+    port: Port
+    private: Range | None
+    size: float  # that its level must hold, or 0 if an operand's had to hold as much
 
 
 class Operation(NamedTuple):
@@ -74,18 +32,19 @@ class Operation(NamedTuple):
 
     what: str
     schedule: Schedule  # its outputs are the results, and then the operands if it bootstraps
-    results: Sequence[Port]
+    results: Sequence[Result]
     from_refreshed: bool
 
     def __call__(self, inputs: Sequence[Held]) -> list[Held]:
         machine = inputs[0].machine
-        found = machine.run(self.schedule, _data(inputs, self.from_refreshed), self.what)
+        found, new = machine.run(self.schedule, _data(inputs, self.from_refreshed), self.what)
         for x, fresh in zip(inputs, found[len(self.results) :], strict=False):
             x.refreshed = fresh if fresh.level > x.data.level else x.refreshed
-        return [
-            Held(machine, y, port.placement, port.clean, port.interval)
-            for y, port in zip(found, self.results, strict=False)
-        ]
+        alarms, arrays = alarms_of(inputs, new), []
+        for y, (port, private, size) in zip(found, self.results, strict=False):
+            machine.require_room(self.what, size, y.level)
+            arrays.append(Held(machine, y, port, alarms, private))
+        return arrays
 
     @property
     def is_small(self) -> bool:
@@ -99,15 +58,57 @@ def _data(inputs: Iterable[Held], refreshed: bool) -> list[Any]:
 
 
 def compiled(what: str, inputs: Mapping[Held, Node], outputs: Sequence[Node]) -> Operation:
-    """Where arrays can bootstrap, results keep a level for the next bootstrap's own use."""
     machine = next(iter(inputs)).machine
     params, lowering = machine.params, Lowering(machine.capacity, what)
-    for x, node in inputs.items():
-        lowering.input(node, x.placement, x.clean, -x.data.level)
-    circuit, _, ports = lowering.finish(lowering.run(outputs))
+    stored = {x: x.port.stored_input() for x in inputs}
+    for x, node in stored.items():
+        lowering.input(node, x.placement, x.port.clean, -x.data.level)
+    operands = {inputs[x]: Scaled(node, *x.port.scale) for x, node in stored.items()}
+    results = scaled(operands, outputs, machine.setting.generous)
+    nodes = [y.node for y in results]
+    circuit, _, ports, trail = lowering.finish(lowering.run(nodes))
+    schedule, chosen, from_refreshed = _scheduled(what, circuit, list(inputs))
+
+    private = {node: x.private for x, node in stored.items() if x.private}
+    errors: Mapping[Node, Error | None] = {}
+    if params:
+        given = {node: x.port.error for x, node in stored.items()}
+        if from_refreshed:
+            given |= {stored[x]: _after_a_bootstrap(x) for x in inputs if x.refreshed is not None}
+        accuracy = Accuracy(params, nodes, trail, given, private, chosen)
+        errors, ranges = accuracy.errors, accuracy.ranges
+    else:
+        ranges = ranges_of(nodes, private)
+    described = []
+    for i, port, y, value in zip(schedule.circuit.outputs, ports, results, outputs, strict=False):
+        known, step = ranges[y.node], schedule.circuit.steps[i]
+        error, size = errors.get(y.node), reach(known) if known.hull.is_finite else 0.0
+        if (
+            params
+            and step.op != "bootstrap"
+            and size > params.max_value(schedule.levels[i] - step.levels)
+        ):
+            error = Error(math.inf)
+        port = port.reading(value.range, y.scale, y.size, error)
+        is_new = any(node.op not in ("input", "rearrange", "within") for node in walk([y.node]))
+        described.append(Result(port, known if private else None, size * is_new))
+    return Operation(what, schedule, described, from_refreshed)
+
+
+def _after_a_bootstrap(x: Held) -> Error | None:
+    error, more = x.port.error, x.machine.setting.noise * max(x.port.interval.radius, 1)
+    return error and error._replace(bias=error.bias + more)
+
+
+def _scheduled(
+    what: str, circuit: Circuit, inputs: Sequence[Held]
+) -> tuple[Schedule, tuple[int, ...], bool]:
+    """Where arrays can bootstrap, results keep a level for the next bootstrap's own use."""
+    machine, depths = inputs[0].machine, circuit.depths()
+    params = machine.params
     if circuit.steep:
         require_precision_for_signs(circuit.steep, params)
-    depth, depths = params.depth if params else UNBOUNDED, circuit.depths()
+    depth = params.depth if params else UNBOUNDED
     wanted = [int(bool(params and params.bootstrap and depths[i])) for i in circuit.outputs]
     is_short = not _suffice(circuit, [x.data.level for x in inputs], wanted)
     levels, chosen = [x.level for x in _data(inputs, is_short)], tuple[int, ...]()
@@ -120,8 +121,8 @@ def compiled(what: str, inputs: Mapping[Held, Node], outputs: Sequence[Node]) ->
         circuit = circuit._replace(outputs=(*circuit.outputs, *_latest(circuit, chosen, inputs)))
     circuit = with_bootstraps(circuit, chosen, one_size=False)
     highest = highest_levels(circuit, levels, depth)
-    schedule = scheduled(circuit, [highest[i] for i in circuit.outputs], max(depth, *levels))
-    return Operation(what, schedule, ports, is_short)
+    outputs = [highest[i] for i in circuit.outputs]
+    return scheduled(circuit, outputs, max(depth, *levels)), chosen, is_short
 
 
 def _suffice(circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int]) -> bool:
@@ -132,10 +133,10 @@ def _suffice(circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int]) -> 
 def _latest(circuit: Circuit, chosen: Sequence[int], inputs: Iterable[Held]) -> list[int]:
     """For each input, its last bootstrap that rests on no more than was known of it before."""
     steps, latest = circuit.steps, circuit.inputs
-    known = [(x.interval, x.placement) for x in inputs]
+    known = [(x.port.interval, x.placement) for x in inputs]
     for i in chosen:
         origin = i
-        while steps[origin].op in ("checkpoint", "expect"):
+        while steps[origin].op == "checkpoint":
             (origin,) = steps[origin].sources
         if steps[origin].op == "input" and steps[i].detail[:2] == known[steps[origin].detail]:
             latest[steps[origin].detail] = i

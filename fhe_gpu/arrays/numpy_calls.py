@@ -9,6 +9,7 @@ import numpy as np
 
 # NumPy's functions and ufuncs that take encrypted arrays; dispatch.py fills it.
 HANDLERS: dict[Callable[..., Any], Callable[..., Any]] = {}
+RSQRT: Any = "x ** -0.5"
 _NEVER_TAKEN = "out", "where", "dtype", "initial"
 
 

@@ -8,46 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ..backend import Array
-from ..checks import integer
-from ..circuits.approximation import fit
+from ..circuits.approximation import TooSteep, fit
 from ..compiler import graph
 from ..compiler.graph import Composition
 from ..compiler.interval import Interval
 from .array import EncryptedArray, operation
-
-Ends = tuple[float, float] | None
-
-BITS = 16
-
-
-def on_interval(what: str, x: EncryptedArray, interval: Ends, bits: int) -> EncryptedArray:
-    """Checks the arguments that every function takes, and gives ``x`` a finite interval."""
-    if not isinstance(x, EncryptedArray):
-        raise TypeError(f"{what} takes an array from fhe.array, not {type(x).__name__}")
-    if x.dtype.kind == "c":
-        raise TypeError(f"{what} takes real values. Use x.real.")
-    if not 1 <= integer("bits", bits) <= 40:
-        raise ValueError(f"bits must be from 1 to 40, not {bits}")
-    known = x._node.interval if interval is None else Interval.checked(interval)
-    if not math.isfinite(known.radius):
-        raise ValueError(
-            f"{what} is approximated on an interval, and none is known for these values. "
-            "State one with x.within(low, high)."
-        )
-    known = known if known.low < known.high else known.plus(Interval(0, 1))
-    return EncryptedArray(graph.within(x._node, known, what))
-
-
-def known(x: EncryptedArray, low: float, high: float) -> EncryptedArray:
-    """Like ``within``, for an interval that follows from the mathematics."""
-    return EncryptedArray(graph.within(x._node, Interval(low, high, max(-low, high, 1))))
-
-
-def standing_for(
-    function: Callable[[Array], Array], x: EncryptedArray, result: EncryptedArray
-) -> EncryptedArray:
-    """``result`` approximates ``function(x)``, against which a plan measures its error."""
-    return EncryptedArray(graph.approximation(result._node, function, x._node))
+from .iterations import iterated_root
+from .notes import BITS, Ends, known, on_interval, standing_for
 
 
 def approximate(
@@ -74,10 +41,26 @@ def _fitted(
     what: str, function: Callable[[Array], Array], x: EncryptedArray, interval: Ends, bits: int
 ) -> EncryptedArray:
     x = on_interval(what, x, interval, bits)
-    poly = fit(function, *x.interval, bits)
-    values = poly(np.linspace(*x.interval, 4097))
-    result = EncryptedArray(graph.composed(x._node, Composition(what, [poly], Interval())))
-    return standing_for(function, x, known(result, values.min(), values.max()))
+    low, high, _ = x._node.interval
+    poly = fit(function, low, high, bits)
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, 8193)).clip(-1, 1)
+    values, points = poly(points), points.clip(low, high)
+    ends, slope = Interval.of(values), float(abs(poly.deriv()(points)).max())
+    result = EncryptedArray(graph.composed(x._node, Composition(what, [poly], ends, claim=what)))
+    powers = np.arange(len(poly.coef))
+    return standing_for(
+        what,
+        function,
+        x,
+        known(result, ends.low, ends.high),
+        bits,
+        slope=slope,
+        bias=1.05 * float(abs(values - function(points)).max()),
+        noise=ends.radius
+        + slope * (high - low) / 2
+        + float(np.linalg.norm(np.multiply(poly.coef, powers))),
+        promised=2.0 ** -(bits + 1) * ends.radius,
+    )
 
 
 def _sigmoid(x: Array) -> Array:
@@ -86,10 +69,6 @@ def _sigmoid(x: Array) -> Array:
 
 def _gelu(x: Array) -> Array:
     return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
-
-
-def _rsqrt(x: Array) -> Array:
-    return x**-0.5
 
 
 def _approximation_of(function: Callable[[Array], Array]) -> Callable[..., EncryptedArray]:
@@ -103,57 +82,35 @@ def _approximation_of(function: Callable[[Array], Array]) -> Callable[..., Encry
     return approximation
 
 
-sigmoid, gelu, rsqrt = map(_approximation_of, (_sigmoid, _gelu, _rsqrt))
-exp, log, sqrt, tanh = map(_approximation_of, (np.exp, np.log, np.sqrt, np.tanh))
+sigmoid, gelu = map(_approximation_of, (_sigmoid, _gelu))
+exp, log, tanh = map(_approximation_of, (np.exp, np.log, np.tanh))
 
 
-@operation("reciprocal")
-def reciprocal(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
-    """1 / x with a relative error of 2^-bits, on an interval that does not hold zero.
+@operation("sqrt")
+def sqrt(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
+    """Like ``approximate``, and on wider intervals, also from zero, by about 1.6 ``bits`` levels.
 
-    By Goldschmidt's iteration: about log4(high / low) + log2(bits) + 1 levels.
+    Near zero, the error is about the root of the operand's.
     """
-    x = on_interval("reciprocal", x, interval, bits)
-    low, high = x.interval
-    if low <= 0 <= high:
-        raise ValueError(
-            f"the divisor is only known to lie in [{low:.6g}, {high:.6g}], which holds zero. "
-            "State an interval that does not, with x.within(low, high)."
-        )
-    if high < 0:
-        return -reciprocal(-x, bits=bits)
-    # Each step takes d in [r h, h] to d ((1 + r) h - d). Working back from 1 spares all scalars.
-    ratios, tops = [low / high], [1.0]
-    while len(ratios) < 2 or 1 - ratios[-1] > 2.0**-bits:
-        ratios.append(4 * ratios[-1] / (1 + ratios[-1]) ** 2)
-    for ratio in reversed(ratios[:-1]):
-        tops.insert(0, 2 * math.sqrt(tops[0]) / (1 + ratio))
-    gain = tops[0] / high
-    d, y = x * gain, x * -(gain * gain) + gain * (1 + ratios[0]) * tops[0]
-    for i, (ratio, top) in enumerate(zip(ratios[:-1], tops, strict=False)):
-        d = known(d, 0, top)
-        factor = (1 + ratio) * top - d
-        y = known(y * factor if i else y, 0, 4 / low)
-        d = d * factor if i < len(ratios) - 2 else d
-    return standing_for(np.reciprocal, x, known(y, 1 / high, 1 / low))
+    return _root("sqrt", np.sqrt, x, interval, bits)
 
 
-@operation("softmax")
-def softmax(
-    x: EncryptedArray, interval: Ends = None, *, axis: int = -1, bits: int = BITS
+@operation("rsqrt")
+def rsqrt(x: EncryptedArray, interval: Ends = None, *, bits: int = BITS) -> EncryptedArray:
+    """1 / sqrt(x), like ``approximate``, and on wider intervals by iteration."""
+    return _root("rsqrt", lambda values: values**-0.5, x, interval, bits)
+
+
+def _root(
+    what: str, function: Callable[[Array], Array], x: EncryptedArray, interval: Ends, bits: int
 ) -> EncryptedArray:
-    """Along an axis. Noise grows with exp(high - low), so the interval can be 12 wide at most."""
-    x = on_interval("softmax", x, interval, bits)
-    low, high = x.interval
-    if high - low > 12:
-        raise ValueError(
-            f"softmax needs an interval at most 12 wide, not [{low:.6g}, {high:.6g}]. "
-            "Scale the values down."
-        )
-    # Centring keeps both the powers and their reciprocal well above the noise.
-    half, n = (high - low) / 2, x.shape[x._axes(axis)[0]]
-    powers = exp(x - (low + half), bits=min(bits + 2 + math.ceil(2 * half / math.log(2)), 40))
-    total = known(
-        powers.sum(axis, keepdims=True), 0.99 * n * math.exp(-half), 1.01 * n * math.exp(half)
-    )
-    return known(powers * reciprocal(total, bits=bits + 1), 0, 1)
+    y = on_interval(what, x, interval, bits, watch=True)
+    stated = y._node.range
+    if what == "sqrt" and stated.hull.low < 0 < stated.hull.high:
+        y = on_interval(what, y, (0 * stated.high, np.maximum(stated.high, 0)), bits, watch=True)
+    elif stated.hull.low < 0 or (stated.hull.low == 0 and what == "rsqrt") or not stated.listed:
+        try:
+            return _fitted(what, function, x, interval, bits)
+        except TooSteep:
+            pass
+    return iterated_root(what, y, bits, inverse=what == "rsqrt")

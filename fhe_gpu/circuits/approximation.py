@@ -18,6 +18,10 @@ _SIGN_DEGREES = (3, 7, 15)
 _MOST_GAP_BITS, _MOST_ERROR_BITS = 18, 28
 
 
+class TooSteep(ValueError):
+    """No polynomial of a usable degree follows the function."""
+
+
 def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) -> Chebyshev:
     """Of about the least degree whose error is 2^-bits of the function's largest magnitude."""
     count = 4 * (MOST_DEGREE + 1)
@@ -34,7 +38,7 @@ def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) 
     tails = np.cumsum(abs(c[::-1]))[::-1]
     degree = max(int(np.count_nonzero(tails > 2.0**-bits * abs(values).max())) - 1, 0)
     if degree > MOST_DEGREE:
-        raise ValueError(
+        raise TooSteep(
             f"{bits} bits on [{low:.6g}, {high:.6g}] would take a degree above {MOST_DEGREE}. "
             "State a narrower interval, or ask for fewer bits."
         )

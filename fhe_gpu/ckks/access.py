@@ -74,13 +74,12 @@ def rotation_route(x: Ciphertext, steps: int) -> list[SwitchKey]:
     return x._route("rotate", steps)
 
 
-def save_as(x: Ciphertext, file: File, kind: str, more: dict[str, Any]) -> None:
-    """As a file of another kind, with ``more`` in its description."""
-    x._save(file, kind, more)
+def save_as(x: Ciphertext, file: File, kind: str, more: dict[str, Any], *after: Any) -> None:
+    """As a file of another kind, with ``more`` in its description.
 
-
-def ciphertext_in(container: Container) -> Any:
-    return container._ciphertext
+    ``after`` is the format's version, further ciphertexts, and plain tensors with their parts.
+    """
+    x._save(file, kind, more, *after)
 
 
 def polyval_in(container: Container, poly: Any) -> Container:

@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array
 from ..backend.graph import refuse_inside_jit
 from ..checks import integer
-from ..files import File
+from ..files import File, Tensor
 from ..rns import SwitchKey
 from .container import Container
 from .encrypted import Encrypted
@@ -178,7 +178,16 @@ class Ciphertext(Encrypted):
         """
         self._save(file, "ciphertext", {})
 
-    def _save(self, file: File, kind: str, more: dict[str, Any]) -> None:
+    def _save(
+        self,
+        file: File,
+        kind: str,
+        more: dict[str, Any],
+        version: int = 1,
+        others: Sequence[Ciphertext] = (),
+        tensors: Sequence[Tensor] = (),
+        parts: Sequence[Array] = (),
+    ) -> None:
         refuse_inside_jit("save")
         evaluator, (batch, length, is_complex) = self._evaluator, self._layout
         limbs, items, _, n = self._words.shape
@@ -194,13 +203,19 @@ class Ciphertext(Encrypted):
             "complex": is_complex,
             "seeded": seeded,
         }
+        further = [
+            t
+            for i, x in enumerate(others)
+            for t in pair_tensors(f"other.{i}", len(x._words), len(x), n, False)
+        ]
         with saving(
             file,
             kind,
             evaluator.params,
             evaluator.identity,
-            pair_tensors("words", limbs, items, n, seeded),
+            [*pair_tensors("words", limbs, items, n, seeded), *further, *tensors],
             details | more,
+            version=version,
         ) as writer:
             write_pairs(
                 writer,
@@ -209,6 +224,12 @@ class Ciphertext(Encrypted):
                 self._words,
                 self._seed,
             )
+            for x in others:
+                write_pairs(
+                    writer, evaluator.ring, evaluator.params.levels[x._level], x._words, None
+                )
+            for part in parts:
+                writer.write(part)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -50,6 +50,8 @@ class Context:
             are read from there each time that they are used.
         progress: show a bar while keys or tables take more than a few seconds.
         scheduler: let graphs batch, slice, reorder and overlap their work. The words are the same.
+        alarms: let results tell the key's owner when a value left its interval. That shows the
+            owner something of the values in between, so a server may turn it off.
 
     All engines give the same words, and ``"auto"`` takes the fastest. ``ntt``, ``bconv``,
     ``inner_product`` and ``gemm`` choose between GPU kernels, so they change nothing on the CPU.
@@ -73,6 +75,7 @@ class Context:
         key_memory: int | None = None,
         progress: bool = True,
         scheduler: bool = True,
+        alarms: bool = True,
     ) -> None:
         if not isinstance(params, Parameters):
             raise TypeError(
@@ -92,7 +95,8 @@ class Context:
         klss = KlssShape.of(params, klss_block) if keyswitch == "klss" else None
         if keyswitch == "auto" and key_memory is None:
             klss = KlssShape.if_faster(params)
-        options = Options(device, engines, klss, key_memory, progress, flag("scheduler", scheduler))
+        flags = flag("scheduler", scheduler), flag("alarms", alarms)
+        options = Options(device, engines, klss, key_memory, progress, *flags)
         self._hold(Evaluator.open(params, options))
 
     @classmethod

@@ -32,6 +32,7 @@ class Options(NamedTuple):
     key_memory: int | None = None
     progress: bool = True
     scheduler: bool = True
+    alarms: bool = True
 
 
 class Evaluator:

@@ -79,7 +79,7 @@ def jit(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
 
 def _call(token: Token, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if any(
-        isinstance(x, Container) and not isinstance(x._ciphertext, Encrypted)
+        isinstance(x, Container) and not isinstance(next(iter(x._ciphertexts), None), Encrypted)
         for x in nests.leaves((args, kwargs))
     ):
         return fn(*args, **kwargs)  # on the stand-ins of fhe.plan
@@ -150,7 +150,7 @@ def _signature(x: Any, opaque: list[object]) -> object:
     if isinstance(x, Encrypted):
         return _Form.of(x)
     if isinstance(x, Container):
-        return x._facts(), _Form.of(x._ciphertext)
+        return x._facts(), *map(_Form.of, x._ciphertexts)
     if nests.is_nest(x):
         return type(x), *(_signature(y, opaque) for y in (x.items() if type(x) is dict else x))
     try:
@@ -166,15 +166,14 @@ def _signature(x: Any, opaque: list[object]) -> object:
 
 
 def _leaves(x: Any) -> Iterator[Any]:
-    return (
-        entry._ciphertext if isinstance(entry, Container) else entry for entry in nests.leaves(x)
-    )
+    for entry in nests.leaves(x):
+        yield from entry._ciphertexts if isinstance(entry, Container) else [entry]
 
 
 def _replace(kind: type, function: Callable[[Any], Any], x: Any) -> Any:
     def inside(entry: Any) -> Any:
         if isinstance(entry, Container):
-            return entry._holding(_replace(kind, function, entry._ciphertext))
+            return entry._holding([_replace(kind, function, y) for y in entry._ciphertexts])
         return function(entry)
 
     return nests.replaced((kind, Container), inside, x)

@@ -11,7 +11,7 @@ from ..backend import Array
 from ..backend.graph import refuse_inside_jit
 from ..backend.libraries import import_optional
 from ..checks import flag, integer, one_of
-from ..errors import FHEError
+from ..errors import FHEError, warn
 from ..files import File, Tensor
 from ..files.paths import SECRET_KIND
 from ..params import Parameters, Primes
@@ -19,7 +19,7 @@ from ..params.access import checked_level, scales
 from ..rlwe import Secret
 from ..rns.ring import planned
 from .ciphertext import Ciphertext, require_ciphertext
-from .container import Container
+from .container import Container, gathered
 from .encrypted import Encrypted
 from .evaluator import Evaluator
 from .pickling import reduced
@@ -65,6 +65,8 @@ class SecretKey:
         unless it is flooded: ``flood_bits`` adds Gaussian noise 2^flood_bits times that of a fresh
         ciphertext, and costs as many bits of precision. docs/security.md says how many to take.
 
+        For an array that may be wrong it gives an ``AccuracyWarning``, with the cause.
+
         Raises:
             KeyMismatchError: ``x`` was encrypted for another key.
             FHEError: a value is beyond ``params.max_value(x.level)``. Not every overflow shows.
@@ -72,8 +74,10 @@ class SecretKey:
         if nests.is_nest(x) and any(isinstance(y, Ciphertext | Container) for y in nests.leaves(x)):
             one = partial(self.decrypt, like=like, flood_bits=flood_bits)
             return nests.replaced(Encrypted | Container, one, x)
+        x = gathered(x)
         container = x if isinstance(x, Container) else None
-        x = require_ciphertext("x", x if container is None else container._ciphertext)
+        x, *alarms = (container._ciphertexts or [None]) if container is not None else [x]
+        x = require_ciphertext("x", x)
         refuse_inside_jit("decrypt")
         one_of("like", like, ("numpy", "cupy", "torch"))
         import_optional(like)
@@ -82,35 +86,41 @@ class SecretKey:
             and not 1 <= integer("flood_bits", flood_bits) <= _MOST_FLOOD_BITS
         ):
             raise ValueError(f"flood_bits must be from 1 to {_MOST_FLOOD_BITS}, not {flood_bits}")
+        backend, limit = self._evaluator.backend, self._evaluator.params.max_value(x._level)
+        with backend.following_torch(like == "torch"):
+            values = self._slots(x, flood_bits)
+            peaks = [float(abs(self._slots(alarm, None)).max()) for alarm in alarms]
+            cause = None if container is None else container._cause(peaks)
+            # The allowance is for the noise on a value at the very limit.
+            if float(abs(values).max()) > 1.01 * limit:
+                raise FHEError(
+                    cause
+                    or f"the result has overflowed: level {x._level} holds magnitudes up to "
+                    f"{limit:.6g}. Scale the data down, or leave a level unused."
+                )
+            result = backend.xp.ascontiguousarray(values if x._layout.is_complex else values.real)
+            if container is None:
+                return backend.export(result.reshape(x.shape), like)
+            result, doubt = container._arranged(result, backend.xp, not cause and not flood_bits)
+            if message := cause or doubt:
+                warn(message)
+            return backend.export(result, like)
+
+    def _slots(self, x: Ciphertext, flood_bits: int | None) -> Array:
         evaluator, level = self._evaluator, x._level
         x = x._in(
             evaluator,
             "the ciphertext belongs to another key set. Decrypt it with the secret that its own "
             "context's keygen returned.",
         )
-        backend, ring, params = evaluator.backend, evaluator.ring, evaluator.params
-        primes = self._primes_to_read(level)
-        with backend.following_torch(like == "torch"):
-            message = self._secret.phase(primes, x._words)
-            if flood_bits:
-                rounding = math.sqrt((1 + 2 * ring.n / 3) / 12)
-                flood = ring.wide_noise(primes, message.shape[1], rounding * 2.0**flood_bits)
-                ring.add(primes, message, flood, out=message)
-            coefficients = ring.to_reals(primes, message)
-            values = evaluator.encoder.decode(coefficients, x._layout, scales(params)[level])
-            # The allowance is for the noise on a value at the very limit.
-            if float(abs(values).max()) > 1.01 * params.max_value(level):
-                raise FHEError(
-                    f"the result has overflowed: level {level} holds magnitudes up to "
-                    f"{params.max_value(level):.6g}. Scale the data down, or leave a level unused."
-                )
-            result = backend.xp.ascontiguousarray(values if x._layout.is_complex else values.real)
-            result = (
-                result.reshape(x.shape)
-                if container is None
-                else container._arranged(result, backend.xp)
-            )
-            return backend.export(result, like)
+        ring, primes = evaluator.ring, self._primes_to_read(level)
+        message = self._secret.phase(primes, x._words)
+        if flood_bits:
+            rounding = math.sqrt((1 + 2 * ring.n / 3) / 12)
+            flood = ring.wide_noise(primes, message.shape[1], rounding * 2.0**flood_bits)
+            ring.add(primes, message, flood, out=message)
+        coefficients = ring.to_reals(primes, message)
+        return evaluator.encoder.decode(coefficients, x._layout, scales(evaluator.params)[level])
 
     def save(self, file: File, *, overwrite: bool = False) -> None:
         """Write it, not encrypted, to a path that only its owner can read, or to a file object.

@@ -62,10 +62,13 @@ def groups_with(steps: Sequence[Step], earlier: int, later: int) -> bool:
     a, b = steps[earlier], steps[later]
     between = range(earlier + 1, later + 1)
     return (
-        later - earlier <= 2
-        and all(steps[i].op in ("expect", "checkpoint") for i in between)
+        later - earlier <= 3
+        and all(steps[i].op in ("expect", "watch", "checkpoint") for i in between)
         and all(
-            source < earlier or source in between for i in between for source in steps[i].sources
+            source < earlier or source in between
+            for i in between
+            if steps[i].op != "watch"
+            for source in steps[i].sources
         )
         and (a.slots, a.is_complex, a.detail.masked, bound_of(a))
         == (b.slots, b.is_complex, b.detail.masked, bound_of(b))
@@ -174,7 +177,7 @@ def cheapest(
     for i, step in reversed(list(enumerate(steps))):
         levels = states[:, columns[i]] + step.levels
         states[:, columns[i]] = weights[columns[i]] = 0
-        if step.op == "input":
+        if step.op in ("input", "watch"):
             continue
         if i in allowed:
             shares = following is not None and groups_with(steps, i, following)

@@ -43,12 +43,20 @@ class Combination(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The elements lie in an interval. Only a run in the clear can check that."""
+    """The elements of a layer lie in [-1, 1], which a run in the clear checks."""
 
-    what: str
+    layer: str
     placement: Placement
-    interval: Interval
-    calibrated: bool = False
+
+
+class Watch(NamedTuple):
+    """Makes an alarm from whatever levels its operand has, and leaves that as it is."""
+
+    name: str
+    squarings: int
+    # They take the range to [-1, 1], and other slots to 0, unless all slots lie there anyway.
+    factor: Constant | None = None
+    shift: Constant | None = None
 
 
 class Checkpoint(NamedTuple):
@@ -99,6 +107,10 @@ class Circuit(NamedTuple):
             detail = step.detail
             if isinstance(detail, Constant):
                 detail = replace(detail, pack=pack)
+            elif isinstance(detail, Watch) and detail.factor and detail.shift:
+                detail = Watch(
+                    *detail[:2], *(replace(c, pack=pack) for c in (detail.factor, detail.shift))
+                )
             elif isinstance(detail, SlotMap):
                 detail = detail.packed(pack)
             elif step.op in ("rotate", "resize"):
@@ -171,7 +183,7 @@ def step_of(op: str, operands: Sequence[Step], detail: Any) -> tuple[int, int, b
         is_complex |= np.iscomplexobj(detail.matrix)
     elif op == "polynomial":
         levels, is_complex = levels_of(detail), is_complex or np.iscomplexobj(detail.coef)
-    elif op not in ("rotate", "conjugate", "checkpoint", "bootstrap", "expect"):
+    elif op not in ("rotate", "conjugate", "checkpoint", "bootstrap", "expect", "watch"):
         fits = False
     if not fits:
         raise ValueError(f"the operands of {op!r:.20} do not fit it")
@@ -212,10 +224,10 @@ class Builder:
         return [wires[i] for i in circuit.outputs]
 
     def finish(self, outputs: Sequence[Wire]) -> Circuit:
-        """Without the steps that no output depends on."""
+        """Without the steps that no output or alarm depends on."""
         used = {x.index for x in outputs}
         for i, step in reversed(list(enumerate(self.steps))):
-            used.update((i, *step.sources) if i in used or step.op == "input" else ())
+            used.update((i, *step.sources) if i in used or step.op in ("input", "watch") else ())
         number = {old: new for new, old in enumerate(sorted(used))}
         steps = [
             self.steps[i]._replace(sources=tuple(number[j] for j in self.steps[i].sources))

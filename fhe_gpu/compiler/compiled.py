@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from ..circuits.approximation import require_precision_for_signs
 from ..params import Parameters
 from . import costs
+from .accuracy import Trail
 from .bootstraps import Prices, cheapest
 from .lowering import Lowered
 from .schedule import Schedule, scheduled, with_bootstraps
@@ -25,12 +27,16 @@ class Compiled:
         checkpoints: Sequence[int],
         output_levels: Sequence[int],
     ) -> None:
-        self.circuit, self.inputs, self.outputs = lowered
+        self.circuit, self.inputs, self.outputs, self.trail = lowered
         self.params, self.checkpoints, self.output_levels = params, checkpoints, output_levels
         if self.circuit.steep:
             require_precision_for_signs(self.circuit.steep, params)
         circuit = with_bootstraps(self.circuit, checkpoints, one_size=True)
         self.schedule: Schedule = scheduled(circuit, output_levels, params.depth)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The trail refers to the graph, which only the compiler needs."""
+        return self.__dict__ | {"trail": Trail({}, {}, {})}
 
     @classmethod
     def cheapest(cls, lowered: Lowered, params: Parameters, levels: Sequence[int]) -> "Compiled":

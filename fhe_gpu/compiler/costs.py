@@ -21,6 +21,7 @@ from ..cost.blocks import Blocks
 from ..cost.gemm import fastest_engine, gemm
 from ..params import Parameters
 from ..params.access import key_digits, special_at, top_level
+from .accuracy import TWO_PASS_SCALE_BITS
 from .circuit import Step
 from .slot_map import SlotMap
 
@@ -79,6 +80,8 @@ def step_seconds(params: Parameters, step: Step) -> Array:
         terms = np.count_nonzero(step.detail.coef)
         products = 1.4 * (step.levels + math.sqrt(terms))  # with the rescales between them
         return np.roll(each.multiply, step.levels // 2) * products + each.add * terms / 2
+    if op == "watch":
+        return 0 * each.add + each.multiply[1 : step.detail.squarings + 1].sum()
     if op == "linear":
         return _linear(params, step.detail, step.vectors // step.detail.target.vectors)
     if op == "combine":
@@ -136,14 +139,17 @@ def bootstrap_seconds(params: Parameters, slots: int, vectors: int, is_complex: 
     real = _BOOTSTRAP + _A_BIT_OF_THE_SLOTS * math.log2(slots)
     pairs, odd = (vectors, 0) if is_complex else divmod(vectors, 2)
     total = pairs * (real + _EVAL_MOD * (2 * slots >= params.slots)) + odd * real
+    total *= 1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
     return float(multiply * total * (_IN_A_BATCH + (1 - _IN_A_BATCH) / max(pairs, 1)))
 
 
 @lru_cache(maxsize=64)
-def bootstrap_error(params: Parameters, slots: int) -> float:
+def estimate_error(params: Parameters, slots: int) -> float:
     """By what share the trace back end's time exceeds ``bootstrap_seconds``."""
     dry_run = DryRun(params)
-    boot = Bootstrapper(context_of(dry_run), slots=slots)
+    boot = Bootstrapper(
+        context_of(dry_run), slots=slots, passes=1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
+    )
     dry_run.declare(boot.rotation_steps)
     x = dry_run.ciphertext(0, Layout(1, slots, False))
     return dry_run.seconds(lambda: boot(x)) / bootstrap_seconds(params, slots, 1, False) - 1

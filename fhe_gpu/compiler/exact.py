@@ -14,13 +14,14 @@ from .graph import Node, walk
 def evaluated(
     inputs: Mapping[Node, Array], outputs: Sequence[Node]
 ) -> Iterator[tuple[Node, Array]]:
-    """Each node with its value. The graph must not call a compiled circuit."""
+    """Each node with its value, which is None if it comes from a compiled circuit."""
     nodes, values = walk(outputs), dict[Node, Any]()
     uses = Counter(x for node in nodes for x in node.operands)
     for node in nodes:
         operands = [values[x] for x in node.operands] or [inputs[node]]
         with np.errstate(all="ignore"):
-            values[node] = _value(node, *operands)
+            is_known = node.op != "call" and all(x is not None for x in operands)
+            values[node] = _value(node, *operands) if is_known else None
         yield node, values[node]
         uses.subtract(node.operands)
         for x in {x for x in node.operands if not uses[x]}:
@@ -58,7 +59,7 @@ def _value(node: Node, x: Array, *others: Array) -> Array:
             for poly in detail.polynomials:
                 x = poly(x)
         case "approximation":
-            return np.broadcast_to(detail(others[0]), x.shape)
+            return x if detail.exact is None else np.broadcast_to(detail.exact(others[0]), x.shape)
         case "activation":
             return np.maximum(x, 0) if detail is None else detail(x)
         case "sort":

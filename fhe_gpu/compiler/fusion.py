@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -30,6 +31,8 @@ from .interval import UNIT
 from .placement import Shape
 
 _MOST_TERMS = 8  # of one source
+_LEAST_GAIN, _MOST_GAIN = 3, 1 << 20
+_OUTLYING = 16  # times the median channel
 
 
 @dataclass(eq=False)
@@ -39,7 +42,7 @@ class _Pending:
     shape: Shape
     terms: list[tuple[Node, Contraction]]
     bias: Array
-    peak: float = 1.0  # among the samples
+    peak: Array = 1.0  # among the samples, of each channel
     held: tuple[Node, float] | None = None  # a tensor with the same elements in order, and a scale
 
     @classmethod
@@ -53,34 +56,55 @@ def _reshaping(source: Shape, shape: Shape) -> Contraction:
 
 
 def fused(
-    outputs: Sequence[Node], peaks: Mapping[Node, float], margin: float, bits: int
+    outputs: Sequence[Node],
+    peaks: Mapping[Node, Array],
+    factors: Mapping[Any, float],
+    margin: float,
+    bits: int,
 ) -> list[Node]:
     """The outputs of an equal graph on the same inputs.
+
+    Args:
+        factors: by which each input is stored, and output i under the key -1 - i.
 
     Raises:
         ValueError: an activation cannot be approximated on its range.
     """
-    fusion = _Fusion(margin, bits)
+    fusion = _Fusion(factors, margin, bits)
     for node in graph.walk(outputs):
         if node.op not in ("reshape", "rearrange") or not fusion.layer:
             fusion.layer = node.layer
         fusion.values[node] = fusion.visit(node)
+        if node.op == "multiply":
+            fusion.values[node] = fusion.raised(fusion.values[node], peaks[node])
         fusion.values[node].peak = peaks[node]
-    results = []
+    results: list[Node] = []
     for node in outputs:
         fusion.layer = node.layer
-        results.append(fusion.made(fusion.values[node], None, strided=True))
+        y = fusion.times(fusion.values[node], np.array(1 / factors[-1 - len(results)]))
+        results.append(fusion.made(y, None, strided=True))
+    _spare_alarms(results)
     return results
 
 
+def _spare_alarms(outputs: Sequence[Node]) -> None:
+    """Beyond its range a sign explodes, which any later alarm hears."""
+    heard = set[Node]()
+    for node in reversed(graph.walk(outputs)):
+        is_watched = node.op == "polynomial"
+        if is_watched and node.detail.steep and node in heard:
+            node.detail = node.detail._replace(claim="")
+        heard.update(node.operands if is_watched or node in heard else ())
+
+
 class _Fusion:
-    def __init__(self, margin: float, bits: int) -> None:
+    def __init__(self, factors: Mapping[Any, float], margin: float, bits: int) -> None:
         self.layer, self.values = "", dict[Node, _Pending]()
-        self._margin, self._bits = margin, bits
+        self._factors, self._margin, self._bits = factors, margin, bits
 
     def visit(self, node: Node) -> _Pending:
         if node.op == "input":
-            return _Pending.of(node, 1.0, node.shape, held=False)
+            return _Pending.of(node, self._factors[node], node.shape, held=False)
         (x, *others), detail, shape = (
             [self.values[x] for x in node.operands],
             node.detail,
@@ -98,7 +122,7 @@ class _Fusion:
             case "matmul" if not others:
                 return self._mapped(x, matrix_product(x.shape, *detail))
             case "times":
-                return self._times(self._broadcast(x, shape), np.asarray(detail))
+                return self.times(self._broadcast(x, shape), np.asarray(detail))
             case "plus":
                 x = self._broadcast(x, shape)
                 return _Pending(shape, x.terms, x.bias + detail)
@@ -134,7 +158,7 @@ class _Fusion:
         y.peak = x.peak
         return y
 
-    def _times(self, x: _Pending, factor: Array) -> _Pending:
+    def times(self, x: _Pending, factor: Array) -> _Pending:
         terms = [(source, term.scaled(factor)) for source, term in x.terms]
         keeps = x.held and factor.size == 1 and factor.item() > 0
         held = (x.held[0], x.held[1] * factor.item()) if x.held and keeps else None
@@ -168,7 +192,24 @@ class _Fusion:
             y.held = self.made(reshaped, self._scale(y), like=a), self._scale(y)
         return _Pending.of(self._named(graph.multiply(a, y.held[0])), scale * y.held[1], x.shape)
 
+    def raised(self, x: _Pending, peak: Array) -> _Pending:
+        """A product can lie far below the product of the ranges. A whole factor is free."""
+        assert x.held
+        node, scale = x.held
+        gain = min(int(scale / (self._margin * float(np.max(peak)) or scale)), _MOST_GAIN)
+        if gain < _LEAST_GAIN:
+            return x
+        raised = self._named(graph.make("calibrated", [node], node.shape, gain))
+        return _Pending.of(raised, scale / gain, x.shape)
+
     def _relu(self, x: _Pending) -> _Pending:
+        """Outlying channels get ranges of their own, since ReLU(a x) = a ReLU(x)."""
+        usual = np.max(x.peak * (x.peak <= _OUTLYING * np.median(x.peak)))
+        if not x.held and 0 < _OUTLYING / 2 * usual < np.max(x.peak):
+            gains = np.maximum(x.peak / usual, 1)
+            even = self.times(x, 1 / gains)
+            even.peak = usual
+            return self.times(self._relu(even), gains)
         node, scale = self._held(x)
         *first, last = sign_polynomials(self._bits, self._bits + 1)
         step = self._polynomial(node, [*first, (last + 1) / 2], steep=True)
@@ -188,10 +229,11 @@ class _Fusion:
 
     def _polynomial(self, x: Node, polynomials: list[Chebyshev], steep: bool = False) -> Node:
         what = f"the layer {self.layer!r}"
-        return self._named(graph.composed(x, Composition(what, polynomials, UNIT, steep)))
+        claim = f"the calibrated range of {what}" + " or of an earlier one" * steep
+        return self._named(graph.composed(x, Composition(what, polynomials, UNIT, steep, claim)))
 
     def _scale(self, x: _Pending) -> float:
-        return self._margin * x.peak or 1.0
+        return self._margin * float(np.max(x.peak)) or 1.0
 
     def _held(self, x: _Pending) -> tuple[Node, float]:
         x.held = x.held or (self.made(x, self._scale(x)), self._scale(x))

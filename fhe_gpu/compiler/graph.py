@@ -7,12 +7,13 @@ are the only way to make nodes.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -21,8 +22,11 @@ from ..backend import Array
 from .circuit import Circuit
 from .contraction import Contraction, rearrangement
 from .interval import Interval
-from .placement import Placement, Shape
-from .ranges import interval_of
+from .placement import Shape
+from .ranges import Range, range_of
+
+if TYPE_CHECKING:
+    from .ports import Port
 
 Function = Callable[[Array], Array]
 
@@ -37,9 +41,13 @@ class Node:
     shape: Shape
     is_complex: bool
     detail: Any = None
-    interval: Interval = field(default_factory=Interval)
+    range: Range = field(default_factory=Range)
     layer: str = ""
     serial: int = field(default_factory=_serials.__next__)
+
+    @property
+    def interval(self) -> Interval:
+        return self.range.hull
 
 
 Operand = Node | Array  # plain numbers, if not a node
@@ -62,11 +70,30 @@ class Composition(NamedTuple):
     polynomials: Sequence[Polynomial | Chebyshev]
     interval: Interval  # of the result
     steep: bool = False  # it approaches a sign
+    claim: str = ""  # names the range of its operand, if an alarm is to watch that
 
 
 class Stated(NamedTuple):
-    interval: Interval
+    range: Range
     what: str = ""  # if it rests on the user's word, and not on the mathematics
+    watched: bool = True  # by an alarm of its own
+
+
+class Approximation(NamedTuple):
+    """How well a result stands for a function. Sizes may be arrays, like the ends of a range."""
+
+    what: str
+    exact: Function | None
+    slope: Array  # the most that the result moves for each unit of the operand; None if unknown
+    bias: Array = 0.0
+    noise: Array = 0.0  # the result's, for a unit of that of one operation on values near 1
+    promised: Array = 0.0  # the noise that its stated bits allow, or 0
+    limit: Array = math.inf  # of the operand's error, beyond which the result is anything
+    tolerance: float = 0.0
+    # The same as the bias, the noise and the slope, but as shares of each element.
+    relative: float = 0.0
+    relative_noise: float = 0.0
+    relative_slope: Array = 0.0
 
 
 class Affine(NamedTuple):
@@ -76,15 +103,6 @@ class Affine(NamedTuple):
     bias: Array
     calibrated: bool  # it is scaled into [-1, 1]
     strided: bool  # it must not be multiplexed
-
-
-class Port(NamedTuple):
-    """How a compiled circuit holds one of its inputs or outputs."""
-
-    placement: Placement
-    is_complex: bool
-    clean: bool
-    interval: Interval
 
 
 class Call(NamedTuple):
@@ -100,7 +118,7 @@ class Call(NamedTuple):
 def make(op: str, operands: Sequence[Node], shape: Shape, detail: Any = None, **facts: Any) -> Node:
     facts = {"is_complex": any(x.is_complex for x in operands)} | facts
     node = Node(op, tuple(operands), tuple(shape), detail=detail, **facts)
-    node.interval = interval_of(node, [x.interval for x in operands])
+    node.range = range_of(node, [x.range for x in operands])
     if (nodes := _recording.get()) is not None:
         nodes.append(node)
     return node
@@ -134,8 +152,8 @@ def _is_complex(*operands: Operand) -> bool:
     return any(x.is_complex if isinstance(x, Node) else np.iscomplexobj(x) for x in operands)
 
 
-def input_of(shape: Shape, is_complex: bool, interval: Interval) -> Node:
-    return Node("input", (), shape, is_complex, None, interval)
+def input_of(shape: Shape, is_complex: bool, known: Range) -> Node:
+    return Node("input", (), shape, is_complex, None, known)
 
 
 def _elementwise(op: str, plain_op: str, a: Operand, b: Operand) -> Node:
@@ -229,18 +247,18 @@ def composed(x: Node, composition: Composition) -> Node:
     return make("polynomial", [x], x.shape, composition, is_complex=is_complex)
 
 
-def within(x: Node, interval: Interval, what: str = "") -> Node:
-    return make("within", [x], x.shape, Stated(interval, what))
+def within(x: Node, known: Range, what: str = "", watched: bool = True) -> Node:
+    return make("within", [x], x.shape, Stated(known, what, watched))
 
 
-def expecting(x: Node, interval: Interval, what: str) -> Node:
+def expecting(x: Node, known: Range, what: str) -> Node:
     """The values should lie there, but what is known of them stays as it is."""
-    return make("expect", [x], x.shape, Stated(interval, what))
+    return make("expect", [x], x.shape, Stated(known, what))
 
 
-def approximation(result: Node, exact: Function, x: Node) -> Node:
-    """``result``, with the note that it stands for ``exact(x)``."""
-    return make("approximation", [result, x], result.shape, exact)
+def approximation(result: Node, x: Node, note: Approximation) -> Node:
+    """``result``, with a note on the function of ``x`` that it stands for."""
+    return make("approximation", [result, x], result.shape, note, is_complex=result.is_complex)
 
 
 def activation(x: Node, function: Function | None) -> Node:

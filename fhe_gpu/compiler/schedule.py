@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import DepthError
 from .bootstraps import bound_of, groups_with, level_before, levels_of
-from .circuit import Builder, Circuit, Claim, Constant, Step, Wire, concatenated
+from .circuit import Builder, Circuit, Constant, Step, Wire, concatenated
 
 
 class Bootstrap(NamedTuple):
@@ -61,9 +61,7 @@ def _bootstrapped(wires: Sequence[Wire], checkpoints: Sequence[Step], slots: int
     bound, level = bound_of(checkpoints[0]), level_before(checkpoints[0]) or 0
     batches, masked = [], checkpoints[0].detail.masked
     for x, step in zip(wires, checkpoints, strict=True):
-        interval, placement, _ = step.detail
-        if placement:
-            x = x.then("expect", Claim("a bootstrap", placement, interval))
+        placement = step.detail.placement
         # One level both clears the other slots and divides.
         batches.append(
             x * Constant(placement, np.array(1 / bound), x.slots // placement.slots)

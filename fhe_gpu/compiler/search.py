@@ -15,6 +15,7 @@ from .keys import Demand, key_bytes
 from .layout import candidates, item_placement
 from .lowering import Lowered, lower
 from .lowering.products import METHODS
+from .placement import Placement
 from .slot_map import SlotMap
 
 LARGEST_RING = 16  # that is chosen unasked, and the one that bootstraps
@@ -41,6 +42,19 @@ def level_holding(params: Parameters, magnitude: float) -> int:
     """The lowest, or the highest if none does."""
     levels = range(params.depth + 1)
     return next((level for level in levels if magnitude <= params.max_value(level)), params.depth)
+
+
+def least_depth(
+    inputs: Sequence[Node], outputs: Sequence[Node], capacity: int, levels: Sequence[int]
+) -> int:
+    """In the layout of ``fhe.array``, with outputs at those levels."""
+    circuit = lower(
+        {x: Placement.fresh(x.shape, capacity) for x in inputs}, outputs, capacity
+    ).circuit
+    depths = circuit.depths()
+    return max(
+        (depths[i] + level for i, level in zip(circuit.outputs, levels, strict=True)), default=0
+    )
 
 
 def best_layout(
@@ -121,6 +135,7 @@ def best_parameters(
     magnitudes: Sequence[float],
     pack: int,
     params: Parameters | None,
+    scale_bits: int = 40,
 ) -> Compiled:
     """For a network: the smallest ring that holds its tensors whole and has the depth, if one does.
 
@@ -142,7 +157,7 @@ def best_parameters(
     depth = lowered.circuit.depth + level_holding(Parameters(3), max(magnitudes))
     least = max(max(step.slots for step in lowered.circuit.steps).bit_length(), RING_SIZES[0])
     for log_n in range(least, LARGEST_RING + 1):
-        if params := fitting(depth, 40, log_n):
+        if params := fitting(depth, scale_bits, log_n):
             return compiled(params)
     found = []
     for depth in _NETWORK_DEPTHS:
@@ -159,7 +174,7 @@ def _with_traced_bootstraps(compiled: Compiled) -> float:
     """Depths are often closer in time than the estimate of a bootstrap is to its model."""
     params, steps = compiled.params, compiled.schedule.bootstraps
     seconds = sum(costs.estimated_seconds(params, step, 0) for step in steps)
-    error = costs.bootstrap_error(params, steps[0].detail.slots) if steps else 0
+    error = costs.estimate_error(params, steps[0].detail.slots) if steps else 0
     return compiled.estimate + seconds * error
 
 

@@ -1,19 +1,17 @@
 """Runs a schedule in the clear, under the same approximations, and with its noise if asked."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..backend import Array
 from ..params import Parameters
-from .circuit import Claim, Constant, Step, last_uses
-from .interval import Interval
+from .accuracy import bootstrap_error, rounding_noise
+from .circuit import Claim, Constant, Step, Watch, last_uses
 from .placement import Placement
 from .schedule import Schedule
 
-_SLACK = 2**-9  # of an interval's width, for the error of earlier approximations
-_BOOTSTRAP_BITS = 21.5  # of the bound, in a typical slot
+_SLACK = 2**-8  # of an interval's width, for the error of earlier approximations
 _NAMES = {"input": "an input", "multiply": "a product", "times": "a product", "add": "a sum"}
 
 
@@ -43,7 +41,7 @@ class Simulation:
             with np.errstate(all="ignore"):
                 operands = [values[j] for j in step.sources] or [inputs[step.detail]]
                 values[i] = self._noisy(step, self._result(step, *operands))
-                if step.op not in ("bootstrap", "expect", "take", "resize"):
+                if step.op not in ("bootstrap", "expect", "watch", "take", "resize"):
                     self._check_modulus(step, values[i], level - step.levels)
             for j in set(step.sources):
                 if last[j] == i:
@@ -62,8 +60,11 @@ class Simulation:
                 return sum(map(np.multiply, factors[:count], factors[count:]))
             case "plus" | "times":
                 if isinstance(detail, Constant):
-                    vectors = detail.vectors()
-                    detail = vectors.repeat(len(x) // len(vectors), 0)[..., None]
+                    detail = _vectors(detail, len(x))
+                elif self._noise and step.levels:  # a scalar is rounded at the scale
+                    detail = (
+                        np.round(detail * 2.0**self._params.scale_bits) / 2**self._params.scale_bits
+                    )
                 return x + detail if step.op == "plus" else x * detail
             case "rotate":
                 return np.roll(x, -detail, 1)
@@ -90,6 +91,8 @@ class Simulation:
                 return detail(x)
             case "expect":
                 self._check_claim(detail, x)
+            case "watch":
+                self._check_watch(detail, x)
         return x
 
     def _noisy(self, step: Step, x: Array) -> Array:
@@ -97,12 +100,11 @@ class Simulation:
         rounds = step.levels or step.op in ("input", "rotate", "conjugate", "bootstrap")
         if self._noise is None or not rounds:
             return x
-        params = self._params
-        deviation = math.sqrt(step.slots * (1 + 4 * params.slots / 3) / 12) / 2**params.scale_bits
+        deviation, detail = rounding_noise(self._params, step.slots), step.detail
         if step.op == "polynomial":
-            deviation *= 1 + np.abs(step.detail.coef) @ np.arange(len(step.detail.coef))
+            deviation *= 1 + np.abs(detail.coef) @ np.arange(len(detail.coef))
         elif step.op == "bootstrap":
-            deviation = step.detail.bound * max(2**-_BOOTSTRAP_BITS, 4 * deviation)
+            deviation = detail.bound * bootstrap_error(self._params) / 5
         return x + self._noise.normal(0, deviation, x.shape)
 
     def _check_modulus(self, step: Step, x: Array, level: int) -> None:
@@ -113,20 +115,22 @@ class Simulation:
             self._problems.setdefault("the modulus", message)
 
     def _check_claim(self, claim: Claim, x: Array) -> None:
-        (low, high, _), elements = claim.interval, elements_of(x, claim.placement)
-        if claim.calibrated:
-            peaks = np.where(self._lost, 0, abs(elements).reshape(-1, x.shape[-1]).max(0))
-            if peaks.max() > 1:
-                self._lost |= peaks > 1
-                self._escapes.append((claim.what, int(peaks.argmax()), float(peaks.max())))
-            return
-        found, slack = Interval.of(elements), _SLACK * (high - low)
-        if not low - slack <= found.low <= found.high <= high + slack:
-            self._problems.setdefault(
-                f"{claim.what} {claim.interval}",
-                f"{claim.what} expects values in [{low:.6g}, {high:.6g}], but gets "
-                f"[{found.low:.6g}, {found.high:.6g}]",
-            )
+        elements = elements_of(x, claim.placement)
+        peaks = np.where(self._lost, 0, abs(elements).reshape(-1, x.shape[-1]).max(0))
+        if peaks.max() > 1:
+            self._lost |= peaks > 1
+            self._escapes.append((claim.layer, int(peaks.argmax()), float(peaks.max())))
+
+    def _check_watch(self, watch: Watch, x: Array) -> None:
+        if watch.factor and watch.shift:
+            x = x * _vectors(watch.factor, len(x)) + _vectors(watch.shift, len(x))
+        if not abs(x).max() <= 1 + _SLACK:
+            self._problems.setdefault(watch.name, f"a value leaves {watch.name}")
+
+
+def _vectors(constant: Constant, count: int) -> Array:
+    vectors = constant.vectors()
+    return vectors.repeat(count // len(vectors), 0)[..., None]
 
 
 def elements_of(x: Array, placement: Placement) -> Array:

@@ -2,253 +2,273 @@
 
 from __future__ import annotations
 
-import inspect
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import nests
-from ..arrays import EncryptedArray
-from ..arrays.array import node_of, plain, stated
 from ..arrays.rehearsal import Rehearsal
-from ..backend import Array
-from ..checks import flag, integer
-from ..compiler import graph, search
-from ..compiler.exact import evaluated
-from ..compiler.graph import Node
-from ..compiler.interval import Interval
+from ..checks import flag
+from ..compiler import search
+from ..compiler.accuracy import TOLERANCE, Accuracy, Error, Setting, ranges_of, reach
+from ..compiler.graph import Node, walk
 from ..compiler.keys import Demand
 from ..compiler.lowering.calls import TooFewSlots
-from ..compiler.placement import Shape
-from ..errors import DepthError, ParameterError
+from ..compiler.ports import Port
+from ..compiler.ranges import Range
+from ..errors import DepthError, ParameterError, warn
 from ..params import Parameters
 from ..params.chain import HEADROOM_BITS
 from ..params.security import RING_SIZES
 from ..programs.interface import Argument, Interface, Signature
-from ..programs.program import Plan, Reference
+from ..programs.program import Plan, simulated
 from ..programs.saving import Output
-
-Ends = tuple[float, float]
+from .tracing import Function, Trace
 
 _BOOTSTRAPPING_DEPTH = 13
-_UNIT = -1, 1
-_LEVEL_0 = 2 ** (HEADROOM_BITS - 2)  # the most that it holds
+_SCALES = 40, 50, 58  # in bits, in the order in which they are tried
+_WANTED = 2.0**-13  # of a result's size
+_CLEAR_GAIN = 4  # in precision, for which a larger scale is taken
 _WORTH_BOOTSTRAPS = 1.5  # times as cheap, since they cost precision
-
-
-class _Trace(NamedTuple):
-    inputs: list[Node]
-    outputs: list[Node]
-    structure: Any
-    ends: Ends | None
-
-    @property
-    def radii(self) -> list[float]:
-        """Of the outputs, where they are known."""
-        return [y.interval.radius if y.interval.is_finite else 0 for y in self.outputs]
-
-
-class _Function:
-    """With the shape of each argument, and its sample values or None."""
-
-    def __init__(self, fn: Callable[..., Any], given: Sequence[tuple[Shape, Array]]) -> None:
-        self._fn, self._given = fn, given
-        self.samples = None if given[0][1] is None else [values for _, values in given]
-
-    def _inputs(self, ends: Ends | None) -> list[Node]:
-        kinds = ((shape, np.iscomplexobj(values)) for shape, values in self._given)
-        return [
-            graph.input_of(
-                shape, is_complex, Interval() if ends is None else stated(ends, is_complex)
-            )
-            for shape, is_complex in kinds
-        ]
-
-    def traced(self, ends: Ends | None) -> _Trace:
-        inputs, outputs = self._inputs(ends), list[Node]()
-
-        def output(y: EncryptedArray) -> Output:
-            outputs.append(node_of(y))
-            return Output(len(outputs) - 1)
-
-        with graph.recorded() as nodes:
-            arrays = [
-                EncryptedArray(graph.expecting(x, x.interval, "an input") if ends else x)
-                for x in inputs
-            ]
-            structure = nests.replaced(EncryptedArray, output, self._fn(*arrays))
-        if not outputs:  # it keeps its results elsewhere, as a model's fit does
-            used = {x for node in nodes for x in node.operands}
-            outputs = [node for node in nodes if node not in used]
-        return _Trace(inputs, outputs, structure, ends)
-
-    def rehearsed(
-        self, ends: Ends | None, capacity: int, params: Parameters | None = None
-    ) -> Rehearsal:
-        """On arrays from ``fhe.array``."""
-        rehearsal = Rehearsal(capacity, params)
-        self._fn(*map(rehearsal.array, self._inputs(ends)))
-        return rehearsal
-
-    def radii(self, radius: float, count: int) -> list[float]:
-        """Of the outputs, for arguments of at most that size."""
-        with suppress(ValueError):  # the function cannot be run on that interval
-            return self.traced((-radius, radius)).radii
-        return [0 if radius == 1 else math.inf] * count
-
-    @property
-    def sample_ends(self) -> Ends | None:
-        if self.samples is None:
-            return None
-        parts = [part for x in self.samples for part in (x.real, x.imag)[: 1 + np.iscomplexobj(x)]]
-        return float(min(map(np.min, parts))), float(max(map(np.max, parts)))
-
-    @property
-    def names(self) -> list[str]:
-        names = [f"argument {i}" for i in range(len(self._given))]
-        with suppress(ValueError):  # some functions written in C have no signature
-            own = inspect.signature(self._fn).parameters.values()
-            named = itertools.takewhile(lambda p: p.kind <= p.POSITIONAL_OR_KEYWORD, own)
-            given = [p.name for p in named][: len(names)]
-            names[: len(given)] = given
-        return names
+_HOPELESS, _OVER_THE_MEASURED = 2**8, 16
 
 
 class _Candidate(NamedTuple):
-    trace: _Trace
+    trace: Trace
     found: search.Found
     depth: int
-    radii: list[float]
+    radius: float  # that arguments with no interval may have
+    accuracy: Accuracy
+
+    def loss(self, sizes: Sequence[Any]) -> float:
+        """The largest error of an output, as a share of its size."""
+        ports = self.found.compiled.outputs
+        shares = (
+            np.max((port.absolute_error + port.error.relative * size) / size)
+            * TOLERANCE
+            / port.error.tolerance
+            for port, size in zip(ports, sizes, strict=True)
+            if port.error and np.all(size > 0) and np.all(np.isfinite(size)) and not port.is_exact
+        )
+        return float(max(shares, default=0))
 
 
 def plan(
     fn: Callable[..., Any],
     *shapes: Any,
-    interval: tuple[float, float] | None = None,
+    interval: Any = None,
     bootstrap: bool | None = None,
-    scale_bits: int = 40,
+    scale_bits: int | None = None,
 ) -> Plan:
     """Compile a function of encrypted arrays, and find the smallest secure parameters for it.
 
+    It gives an ``AccuracyWarning`` if the plan has problems.
+
     Args:
         shapes: for each argument, a tuple for a real array of that shape, or sample values.
-        interval: where the arguments' values lie. A result that can then exceed what level 0 holds
-            gets a spare level. Without it, (-1, 1) is assumed for that and for bootstraps, and
-            ``encrypt`` takes whatever the results have room for.
+        interval: where the arguments' values lie, as for ``fhe.array``; or a dict with one for each
+            argument's name. Without it, samples give one that is about twice as wide as they are.
+            With shapes alone, bootstraps assume (-1, 1), and otherwise ``encrypt`` takes whatever
+            the results have room for.
         bootstrap: by default, if the depth does not fit a ring of 2^16, or if the values' interval
             is known and bootstraps are clearly cheaper.
+        scale_bits: by default 40, or 50 or 58 if a function's stated bits or a result's first 13
+            need that.
 
     Raises:
         ParameterError: no secure parameters are deep enough.
     """
     if not callable(fn) or not shapes:
         raise TypeError("plan takes a function, and a shape or sample values for each argument")
-    given = [_argument(x) for x in shapes]
-    if len({values is None for _, values in given}) > 1:
-        raise TypeError("give sample values for all the arguments or for none")
     bootstrap = None if bootstrap is None else flag("bootstrap", bootstrap)
-    function = _Function(fn, given)
-    best = None if bootstrap else _levelled(function, interval, scale_bits, bootstrap is False)
-    if best is None:
-        best = _bootstrapped(function, interval or _UNIT, scale_bits)
-    elif bootstrap is None and best.depth > _BOOTSTRAPPING_DEPTH:
-        # With bootstraps, fhe.array refuses values beyond the interval.
-        low, high = function.sample_ends or (-math.inf, math.inf)
-        with suppress(DepthError, ParameterError, ValueError):
-            if interval or -1 <= low <= high <= 1:
-                other = _bootstrapped(function, interval or _UNIT, scale_bits)
-                best = other if _WORTH_BOOTSTRAPS * other.found.price < best.found.price else best
-
-    trace, (compiled, keys, _) = best.trace, best.found
-    ends = trace.ends or _room(function, compiled.params, compiled.output_levels)
-    ends = float(ends[0]), float(ends[1])
-    levels = compiled.schedule.input_levels
-    arguments = [
-        Argument(
-            name, port, max(level, search.level_holding(compiled.params, max(map(abs, ends)))), ends
-        )
-        for name, port, level in zip(function.names, compiled.inputs, levels, strict=True)
-    ]
-    signature = Signature(arguments, [y.shape for y in trace.outputs], batched=False)
-    interface = Interface(compiled.params, keys, signature)
-    reference = partial(_reference, trace, function.samples)
-    return Plan(
-        compiled, interface, trace.structure, reference, depth=best.depth, samples=function.samples
+    function, (first, *finer) = (
+        Function(fn, shapes, interval),
+        _SCALES if scale_bits is None else [scale_bits],
     )
+    best = _cheapest(function, bootstrap, first)
+    sizes, problems = function.examined(best.trace)
+    for bits in finer if function.has_ranges else ():
+        if not best.accuracy.shortfall and best.loss(sizes) <= _WANTED:
+            break
+        with suppress(DepthError, ParameterError):
+            other = _cheapest(function, bootstrap, bits)
+            is_cured = best.accuracy.shortfall and not other.accuracy.shortfall
+            gains = _CLEAR_GAIN * other.loss(sizes) < min(best.loss(sizes), _CLEAR_GAIN)
+            best = other if is_cured or gains else best
+    program = _program(function, best)
+    if function.samples is not None:
+        outputs, found = simulated(program, function.samples)
+        program.result = nests.replaced(Output, lambda y: outputs[y.number], best.trace.structure)
+        problems = problems or found
+    if function.has_ranges and not problems and best.loss(sizes) > TOLERANCE:
+        _trust_a_simulation(best, program, function)
+    if function.has_ranges and not problems and (loss := best.loss(sizes)) > TOLERANCE:
+        problems = [
+            f"{_culprit(best)} loses its digits: the error may reach {loss:.3g} of the result. "
+            "State narrower intervals with x.within(low, high), or ask for more bits."
+        ]
+    program.problems = problems
+    if problems:
+        warn(f"the plan has problems: {'; '.join(problems)}")
+    return program
 
 
-def _levelled(
-    function: _Function, ends: Ends | None, scale_bits: int, must: bool
-) -> _Candidate | None:
-    trace, depth = function.traced(ends), 0
-    radii = trace.radii if ends else function.radii(1, len(trace.outputs))
-    spare = max(radii, default=0) > _LEVEL_0  # as a long sum would, where decryption could not tell
+def _cheapest(function: Function, bootstrap: bool | None, scale_bits: int) -> _Candidate:
+    best = None if bootstrap else _levelled(function, scale_bits, bootstrap is False)
+    if best is None:
+        return _bootstrapped(function, scale_bits)
+    if bootstrap is None and best.depth > _BOOTSTRAPPING_DEPTH and function.may_bootstrap:
+        with suppress(DepthError, ParameterError, ValueError):
+            other = _bootstrapped(function, scale_bits)
+            is_cheaper = _WORTH_BOOTSTRAPS * other.found.price < best.found.price
+            best = (
+                other
+                if is_cheaper and (best.accuracy.shortfall or not other.accuracy.shortfall)
+                else best
+            )
+    return best
+
+
+def _levelled(function: Function, scale_bits: int, must: bool) -> _Candidate | None:
+    depth = 0
     for log_n in (n for n in RING_SIZES if must or n <= search.LARGEST_RING):
+        if (
+            depth
+            and log_n < search.LARGEST_RING
+            and not search.fitting(depth * 3 // 4, scale_bits, log_n)
+        ):
+            continue
         with suppress(TooFewSlots):
-            depth = function.rehearsed(ends, 1 << (log_n - 1)).depth
-            if params := search.fitting(depth + spare, scale_bits, log_n):
-                return _candidate(function, trace, params, depth, radii)
+            rehearsal = function.rehearsed(
+                Rehearsal(1 << (log_n - 1), Setting.of(scale_bits, log_n, False))
+            )
+            # A result needs more levels if it could outgrow its own, as a long sum would.
+            rooms = (used + _levels_for(size, scale_bits) for used, size in rehearsal.room.items())
+            depth = max([rehearsal.depth, *rooms])
+            if not search.fitting(depth, scale_bits, log_n):
+                continue
+            trace = function.traced(Setting.of(scale_bits, log_n, False, generous=True))
+            levels = _output_levels(trace, 1.0, scale_bits)
+            inputs, outputs = trace.stored_inputs, [y.node for y in trace.stored_outputs]
+            depth = max(depth, search.least_depth(inputs, outputs, 1 << (log_n - 1), levels))
+            if params := search.fitting(depth, scale_bits, log_n):
+                return _candidate(function, trace, params, levels, rehearsal.depth)
     if must:
-        Parameters(depth + spare, scale_bits=scale_bits)  # raises, with the cure
+        Parameters(depth, scale_bits=scale_bits)  # raises, with the cure
     return None
 
 
-def _bootstrapped(function: _Function, ends: Ends, scale_bits: int) -> _Candidate:
+def _bootstrapped(function: Function, scale_bits: int) -> _Candidate:
     fresh_levels = _BOOTSTRAPPING_DEPTH * 40 // max(scale_bits, 40)
-    params, trace = (
-        Parameters(fresh_levels, scale_bits=scale_bits, bootstrap=True),
-        function.traced(ends),
+    params = Parameters(fresh_levels, scale_bits=scale_bits, bootstrap=True)
+    setting = Setting.of(scale_bits, params.log_n, True)
+    trace, depth = (
+        function.traced(setting),
+        function.rehearsed(Rehearsal(params.slots, setting)).depth,
     )
     return _candidate(
-        function, trace, params, function.rehearsed(ends, params.slots).depth, trace.radii
+        function, trace, params, [max(n, 1) for n in _output_levels(trace, 1.0, scale_bits)], depth
     )
+
+
+def _levels_for(size: float, scale_bits: int) -> int:
+    """The lowest level that holds it."""
+    excess = math.log2(max(size, 1)) - (HEADROOM_BITS - 2)
+    return max(math.ceil(excess / scale_bits), 0)
+
+
+def _assumed(trace: Trace, radius: float) -> dict[Node, Range]:
+    return {
+        x: Range.between(-radius, radius) for x in trace.stored_inputs if not x.interval.is_finite
+    }
+
+
+def _output_levels(trace: Trace, radius: float, scale_bits: int) -> list[int]:
+    """If arguments with no interval have that radius. What is assumed is taken at its worst."""
+    outputs, assumed = [y.node for y in trace.stored_outputs], _assumed(trace, radius)
+    ranges = ranges_of(outputs, assumed)
+    sizes = (ranges[y].hull.radius if assumed else reach(ranges[y]) for y in outputs)
+    return [
+        _levels_for(size, scale_bits)
+        if size < 2.0**100
+        else int(bool(assumed) and math.isfinite(size))
+        for size in sizes
+    ]
 
 
 def _candidate(
-    function: _Function, trace: _Trace, params: Parameters, depth: int, radii: list[float]
+    function: Function, trace: Trace, params: Parameters, levels: list[int], depth: int
 ) -> _Candidate:
-    guest = Demand(params)
+    guest, outputs = Demand(params), [y.node for y in trace.stored_outputs]
     # A whole graph can find a bootstrap where single operations find none.
     with suppress(DepthError):
-        guest = function.rehearsed(trace.ends, params.slots, params).demand or guest
-    levels = [int(params.bootstrap or radius > _LEVEL_0) for radius in radii]
-    found = search.best_layout(trace.inputs, trace.outputs, params, levels, guest)
-    return _Candidate(trace, found, depth, radii)
+        setting = Setting.of(params.scale_bits, params.log_n, params.bootstrap)
+        guest = function.rehearsed(Rehearsal(params.slots, setting, params)).demand or guest
+    found = search.best_layout(trace.stored_inputs, outputs, params, levels, guest)
+    compiled, radius = found.compiled, 1.0
+    while _assumed(trace, radius) and radius < 2 ** (HEADROOM_BITS - 2):
+        if any(map(int.__gt__, _output_levels(trace, 2 * radius, params.scale_bits), levels)):
+            break
+        radius *= 2
+    compiled.inputs = [
+        Port.fresh(port.placement, x.is_complex, x.range, params)
+        for x, port in zip(trace.inputs, compiled.inputs, strict=True)
+    ]
+    errors = {x: port.error for x, port in zip(trace.stored_inputs, compiled.inputs, strict=True)}
+    assumed = _assumed(trace, radius)
+    accuracy = Accuracy(params, outputs, compiled.trail, errors, assumed, compiled.checkpoints)
+    compiled.outputs = [
+        port.reading(value.range, y.scale, y.size, accuracy.errors[y.node])
+        for port, y, value in zip(
+            compiled.outputs, trace.stored_outputs, trace.outputs, strict=True
+        )
+    ]
+    return _Candidate(trace, found, depth, radius, accuracy)
 
 
-def _room(function: _Function, params: Parameters, levels: Sequence[int]) -> Ends:
-    """The largest arguments for which no output can outgrow its level, by powers of two."""
-    low, high, limits = 0, HEADROOM_BITS - 1, [params.max_value(level) for level in levels]
-    while high - low > 1:
-        middle = (low + high) // 2
-        fits = all(map(float.__ge__, limits, function.radii(2**middle, len(levels))))
-        low, high = (middle, high) if fits else (low, middle)
-    radius = 2.0 ** max(low, math.frexp(max(map(abs, function.sample_ends or [0])))[1])
-    return -radius, radius
+def _program(function: Function, best: _Candidate) -> Plan:
+    trace, (compiled, keys, _), arguments = best.trace, best.found, []
+    for name, port, level, ends in zip(
+        function.names, compiled.inputs, compiled.schedule.input_levels, trace.ends, strict=True
+    ):
+        arguments.append(Argument(name, port, level, ends or (-best.radius, best.radius)))
+    signature = Signature(arguments, [y.shape for y in trace.outputs], batched=False)
+    return Plan(
+        compiled, Interface(compiled.params, keys, signature), trace.structure, depth=best.depth
+    )
 
 
-def _reference(trace: _Trace, samples: Sequence[Array] | None) -> Reference | None:
-    """Without samples, values are drawn evenly from the interval."""
-    if any(node.op == "call" for node in graph.walk(trace.outputs)):
-        return None
-    rng, (low, high) = np.random.default_rng(0), trace.ends or _UNIT
-    values = samples or [rng.uniform(low, high, x.shape) for x in trace.inputs]
-    inputs = {node: np.asarray(x)[..., None] for node, x in zip(trace.inputs, values, strict=True)}
-    wanted = set(trace.outputs)
-    found = {node: y[..., 0] for node, y in evaluated(inputs, trace.outputs) if node in wanted}
-    return values, [found[node] for node in trace.outputs]
+def _trust_a_simulation(best: _Candidate, program: Plan, function: Function) -> None:
+    """The worst case of a loop grows with each round, even if the loop damps its errors."""
+    if (values := function.trial(best.trace)) is None:
+        return
+    (found, problems), compiled = simulated(program, values), best.found.compiled
+    floor = Error.fresh(compiled.params, compiled.params.slots).absolute(1)
+    for i, exact in enumerate(() if problems else function.exact(best.trace, values)):
+        port = compiled.outputs[i]
+        if port.error and exact is not None and math.isfinite(port.error.bias):
+            measured = max(float(np.max(abs(found[i] - exact) / port.scale.factor)), floor)
+            if port.error.absolute(exact.size) > _HOPELESS * measured:
+                error = Error(_OVER_THE_MEASURED * measured, tolerance=port.error.tolerance)
+                compiled.outputs[i] = port._replace(error=error)
 
 
-def _argument(x: Any) -> tuple[Shape, Array]:
-    if not isinstance(x, tuple | int):
-        values = np.array(plain(x))
-        return values.shape, values
-    shape = tuple(integer("a length", n) for n in (x if isinstance(x, tuple) else [x]))
-    if min(shape, default=1) < 1:
-        raise ValueError(f"every length of a shape must be 1 or more, not {shape}")
-    return shape, None
+def _culprit(best: _Candidate) -> str:
+    """The first step whose error is too large for its own size, or else the last."""
+    accuracy, nodes = best.accuracy, walk(y.node for y in best.trace.stored_outputs)
+    inner = {
+        x
+        for node in nodes
+        if node.op == "approximation"
+        for x in walk(node.operands[:1])
+        if x.serial > node.operands[1].serial
+    }
+    for node in (node for node in nodes if node not in inner):
+        error, size = accuracy.errors.get(node), accuracy.ranges[node].typical
+        if error and error.bound(math.prod(node.shape), size) > error.tolerance * size > 0:
+            break
+    name = node.detail.what if node.op == "approximation" else node.layer or node.op
+    return f"the step {name!r}, whose result has the shape {node.shape},"

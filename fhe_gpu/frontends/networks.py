@@ -11,17 +11,21 @@ from ..backend import Array
 from ..backend.libraries import import_optional
 from ..checks import between
 from ..compiler import graph, search
+from ..compiler.accuracy import Error
 from ..compiler.exact import evaluated
 from ..compiler.fusion import fused
 from ..compiler.graph import Node
 from ..compiler.keys import Demand
+from ..compiler.scaling import Scale, power_near
+from ..errors import warn
 from ..params import Parameters
 from ..programs.interface import Argument, Interface, Signature
-from ..programs.program import Network
+from ..programs.program import Network, simulated
 
 _TOLERANCE = 1e-3  # of the largest output; float32 rounding is far below it
 _CALIBRATED_AT_ONCE = 1 << 23  # values of the largest tensor
-_ERROR_SAMPLES = 8
+_SIMULATED, _UNSEEN = 8, 3  # samples, and how much larger other inputs' errors are taken to be
+_SMALL, _LARGE = 2.0**-3, 2.0**8
 
 
 def compile(
@@ -35,6 +39,8 @@ def compile(
 ) -> Network:
     """Make an unmodified ``torch.nn.Module``, in eval mode, run on encrypted input.
 
+    It simulates some samples, and gives an ``AccuracyWarning`` if their results are far off.
+
     Args:
         samples: typical inputs, with the batch on the first axis: an array, or a tuple or dict of
             the model's arguments. They set each activation's range.
@@ -42,7 +48,7 @@ def compile(
         bits: ReLU and max pooling are good to 2^-bits of their range, and other activations to
             four bits more.
         margin: each range is this many times the largest value of the samples. An input that
-            leaves a range gets a wrong result, which ``net.simulate`` can tell in advance.
+            leaves a range gets a wrong result, which decryption reports.
         parameters: by default the smallest that are secure, without bootstrapping if possible.
 
     Raises:
@@ -63,32 +69,76 @@ def compile(
     traced = exported(model, samples)
     inputs = dict(zip(traced.inputs, traced.samples.values(), strict=True))
     peaks = _calibrated(inputs, traced.outputs, traced.expected)
-    outputs = fused(traced.outputs, peaks, float(margin), bits)
-    magnitudes = [margin * peaks[y] for y in traced.outputs]
-    compiled = search.best_parameters(traced.inputs, outputs, magnitudes, pack, parameters)
-    params, levels = compiled.params, compiled.schedule.input_levels
-    for y, peak, level in zip(outputs, magnitudes, compiled.output_levels, strict=True):
-        if peak > params.max_value(level):
-            raise ValueError(
-                f"the outputs of {y.layer!r} reach {peak / margin:.6g}, too much for level "
-                f"{level}. Scale them down, or use a larger depth."
+    factors: dict[Any, float] = {x: _factor(peaks.get(x, 1.0)) for x in traced.inputs}
+    factors |= {-1 - i: _factor(peaks[y]) for i, y in enumerate(traced.outputs)}
+    outputs = fused(traced.outputs, peaks, factors, float(margin), bits)
+    sizes = [float(np.max(peaks[y])) for y in traced.outputs]
+    stored = [margin * size / factors[-1 - i] for i, size in enumerate(sizes)]
+
+    def built(scale_bits: int) -> tuple[Network, float, list[str]]:
+        """With its largest error on some samples, as a share of its output, and what went wrong."""
+        compiled = search.best_parameters(
+            traced.inputs, outputs, stored, pack, parameters, scale_bits
+        )
+        params, arguments = compiled.params, []
+        compiled.inputs = [
+            port._replace(scale=Scale(factors[x]), error=Error.fresh(params, port.placement.slots))
+            for x, port in zip(traced.inputs, compiled.inputs, strict=True)
+        ]
+        compiled.outputs = [
+            port._replace(scale=Scale(factors[-1 - i])) for i, port in enumerate(compiled.outputs)
+        ]
+        for (name, values), port, level in zip(
+            traced.samples.items(), compiled.inputs, compiled.schedule.input_levels, strict=True
+        ):
+            radius = float(f"{margin * abs(values).max() * 1.05:.2g}")
+            arguments.append(Argument(name, port, level, (-radius, radius)))
+        signature = Signature(
+            arguments, [y.shape for y in outputs], True, pack, isinstance(samples, Mapping)
+        )
+        interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
+        net = Network(compiled, interface, traced.structure)
+        found, problems = simulated(net, [x[:_SIMULATED] for x in inputs.values()])
+        errors = [
+            float(abs(a - b[:_SIMULATED]).max())
+            for a, b in zip(found, traced.expected, strict=True)
+        ]
+        compiled.outputs = [
+            port._replace(error=Error(_UNSEEN * error / port.scale.factor, tolerance=math.inf))
+            for port, error in zip(compiled.outputs, errors, strict=True)
+        ]
+        return (
+            net,
+            max(error / (size or 1) for error, size in zip(errors, sizes, strict=True)),
+            problems,
+        )
+
+    net, loss, problems = built(40)
+    if not loss <= 2.0**-bits and parameters is None and not net.parameters.bootstrap:
+        finer = built(50)
+        net, loss, problems = finer if 4 * finer[1] < loss else (net, loss, problems)
+    if problems or not loss <= 2.0 ** (3 - bits):
+        warn(
+            f"on its own samples, the network would be off by {loss:.3g} of its largest output. "
+            + (
+                "; ".join(problems)
+                or "Ask for more bits, a smaller margin, or parameters with a larger scale."
             )
-    arguments = list(map(Argument, traced.samples, compiled.inputs, levels))
-    signature = Signature(
-        arguments, [y.shape for y in outputs], True, pack, isinstance(samples, Mapping)
-    )
-    interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
-    reference = tuple(
-        [np.array(x[:_ERROR_SAMPLES]) for x in side] for side in (inputs.values(), traced.expected)
-    )
-    return Network(compiled, interface, traced.structure, lambda: (reference[0], reference[1]))
+        )
+    return net
+
+
+def _factor(peaks: Array) -> float:
+    """By which an input or an output is stored."""
+    peak = float(np.max(peaks))
+    return 1.0 if _SMALL <= peak <= _LARGE else float(power_near(peak))
 
 
 def _calibrated(
     inputs: Mapping[Node, Array], outputs: Sequence[Node], expected: Sequence[Array]
-) -> dict[Node, float]:
-    """The largest magnitude of each node. The graph must give what the model did."""
-    peaks = dict.fromkeys(graph.walk(outputs), 0.0)
+) -> dict[Node, Array]:
+    """The largest magnitude of each node, by channel. The graph must give what the model did."""
+    peaks: dict[Node, Array] = dict.fromkeys(graph.walk(outputs), 0.0)
     step = max(_CALIBRATED_AT_ONCE // max(math.prod(node.shape) for node in peaks), 1)
     for first in range(0, len(expected[0]), step):
         batch = {
@@ -98,12 +148,16 @@ def _calibrated(
             for node, x in inputs.items()
         }
         for node, values in evaluated(batch, outputs):
-            if not math.isfinite(peak := float(abs(values).max())):
+            others = tuple(axis for axis in range(values.ndim) if axis != 1 or values.ndim < 3)
+            peak = np.maximum(
+                values.max(others, keepdims=True), -values.min(others, keepdims=True)
+            )[..., 0]
+            if not np.isfinite(peak).all():
                 raise ValueError(
                     f"the layer {node.layer!r} gives values that are not finite on the samples. "
                     "Check its weights for NaN and infinity."
                 )
-            peaks[node] = max(peaks[node], peak)
+            peaks[node] = np.maximum(peaks[node], peak.astype(float))
             for wanted in (x for y, x in zip(outputs, expected, strict=True) if y is node):
                 error = abs(np.moveaxis(values[0], -1, 0) - wanted[first : first + step]).max()
                 if not error <= _TOLERANCE * abs(wanted).max():

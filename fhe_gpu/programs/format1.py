@@ -19,12 +19,12 @@ from ..circuits.bsgs import BsgsPlan
 from ..compiler.circuit import Builder, Checkpoint, Circuit, Claim, Constant, Wire
 from ..compiler.compiled import Compiled
 from ..compiler.contraction import Contraction, Weight
-from ..compiler.graph import Port
-from ..compiler.interval import UNIT, Interval
+from ..compiler.interval import UNIT
 from ..compiler.keys import Demand
 from ..compiler.layout import item_placement
 from ..compiler.lowering import Lowered
 from ..compiler.placement import Placement, Shape
+from ..compiler.ports import Port
 from ..compiler.slot_map import SlotMap
 from ..files import Reader, Tensor
 from ..files.container import damaged
@@ -57,9 +57,7 @@ def _signature(described: dict[str, Any], params: Parameters, level: int) -> Sig
         return 1, *lengths
 
     pack = read_pack(described["pack"], params)
-    port = Port(
-        item_placement(shape("input_shape"), params.slots // pack), False, False, Interval()
-    )
+    port = Port(item_placement(shape("input_shape"), params.slots // pack), False, False)
     return Signature([Argument("input", port, level)], [shape("output_shape")], True, pack)
 
 
@@ -71,9 +69,7 @@ def old_network(reader: Reader, params: Parameters) -> tuple[Signature, Callable
     def read() -> Network:
         (argument,), (shape,), _, pack, _ = signature
         circuit, chosen = _circuit(reader, params.slots // pack, pack, bootstraps)
-        output = Port(
-            Placement.spaced(shape, shape, params.slots // pack), False, False, Interval()
-        )
+        output = Port(Placement.spaced(shape, shape, params.slots // pack), False, False)
         compiled = Compiled(Lowered(circuit, [argument.port], [output]), params, chosen, [0])
         arguments = [argument._replace(level=compiled.schedule.input_levels[0])]
         keys = Demand(params).add(compiled.schedule).all_keys()
@@ -145,7 +141,7 @@ def _circuit(
         numbers = _finite(reader, count, "F64")
         if kind == "linear":
             result = reduce(add, terms) + Constant(flat[i], numbers, pack)
-            claim = Claim(builder.layer, flat[i], UNIT, calibrated=True)
+            claim = Claim(builder.layer, flat[i])
             wires.append(result.then("expect", claim) if i < len(steps) - 1 else result)
         elif kind == "polynomial":
             wires.append(wires[sources[0]].polynomial(Chebyshev(numbers)))

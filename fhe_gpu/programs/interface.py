@@ -12,29 +12,32 @@ import numpy as np
 
 from ..arrays import EncryptedArray
 from ..arrays.array import checked_owner, plain, require_within
-from ..arrays.eager import Held
+from ..arrays.held import Held
+from ..arrays.stored import VERSION, described_port
 from ..backend import Array
 from ..ckks import Context, SecretKey
 from ..ckks.access import owner_of
 from ..ckks.stored import key_tensors, saving
-from ..compiler.graph import Port
 from ..compiler.keys import key_bytes, key_levels
 from ..compiler.lowering.calls import batch_placement
 from ..compiler.placement import Placement, Shape
-from ..errors import ParameterError
+from ..compiler.ports import Port
+from ..errors import ParameterError, warn
 from ..files import File
+from ..files.pools import Pools, tensors_of
 from ..params import Parameters
 from ..runtime.machine import machine_of
-from .ports import described_port
 
-INTERFACE_KIND, VERSION = "program interface", 2
+INTERFACE_KIND = "program interface"
 
 
 class Argument(NamedTuple):
     name: str
     port: Port
     level: int
-    ends: tuple[float, float] | None = None  # that its values, or their parts, must lie between
+    ends: tuple[Any, Any] | None = (
+        None  # that its values, or their parts, were planned to lie between
+    )
 
 
 class Signature(NamedTuple):
@@ -81,6 +84,12 @@ class Signature(NamedTuple):
     def placement(self, port: Port, items: int | None) -> Placement:
         return batch_placement(port.placement, items, self.pack)
 
+    def port(self, port: Port, items: int | None) -> Port:
+        """Of a whole batch."""
+        return port._replace(
+            placement=self.placement(port, items), clean=port.clean and self.pack == 1
+        )
+
     def checked(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], any_count: bool = False
     ) -> list[Array]:
@@ -97,7 +106,8 @@ class Signature(NamedTuple):
         if items and items < self.pack:
             # Spare places repeat real items, since zeros might leave the calibrated ranges.
             values, items = values[np.arange(self.pack) % items], self.pack
-        return self.placement(port, items).scattered(values + 0j if port.is_complex else values)
+        stored = port.scale.stored(values + 0j if port.is_complex else values)
+        return self.placement(port, items).scattered(stored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,41 +173,69 @@ class Interface:
             )
         values, arrays = signature.checked(args, kwargs), {}
         for x, argument in zip(values, signature.arguments, strict=True):
-            if argument.ends:
-                require_within(x, argument.ends, "Plan with an interval that holds them.")
+            _check_values(x, argument, signature.batched)
         for x, (name, port, level, _) in zip(values, signature.arguments, strict=True):
-            placement = signature.placement(port, len(x) if signature.batched else None)
+            whole = signature.port(port, len(x) if signature.batched else None)
             data = ctx.encrypt(signature.vectors(port, x), level=level)
-            arrays[name] = EncryptedArray(Held(machine, data, placement, port.clean, port.interval))
+            arrays[name] = EncryptedArray(Held(machine, data, whole))
         if signature.by_name:
             return arrays
         return tuple(arrays.values()) if len(arrays) > 1 else arrays.popitem()[1]
 
     def save(self, file: File) -> None:
         """For ``fhe.load``. It is small, and needs no PyTorch."""
-        with saving(
-            file,
-            INTERFACE_KIND,
-            self.parameters,
-            None,
-            [],
-            described_interface(self),
-            version=VERSION,
-        ):
-            pass
+        pools = Pools()
+        write_file(file, INTERFACE_KIND, self.parameters, described_interface(self, pools), pools)
 
     def __repr__(self) -> str:
         return f"Interface({self.input_shape} to {self.output_shape}, {self.parameters})"
+
+
+def _check_values(values: Array, argument: Argument, is_calibrated: bool) -> None:
+    name, port, _, ends = argument
+    if ends and is_calibrated and (peak := abs(values).max()) > ends[1]:
+        warn(
+            f"the argument {name!r} reaches {peak:.6g}, beyond its calibrated range of "
+            f"{ends[1]:.6g}, so the result may be wrong. Compile with more samples like it, or "
+            "with a larger margin."
+        )
+    elif ends and not is_calibrated:
+        require_within(values, ends, "Plan with an interval that holds them.")
+    if port.range.grid and (values % port.range.grid).any():
+        raise ValueError(
+            f"the argument {name!r} must hold whole numbers, as its samples did. Plan with samples "
+            "of floating point."
+        )
+
+
+def write_file(
+    file: File, kind: str, params: Parameters, details: dict[str, Any], pools: Pools
+) -> None:
+    details["numbers"] = list(pools.sizes.values())
+    with saving(
+        file, kind, params, None, tensors_of(details["numbers"]), details, version=VERSION
+    ) as writer:
+        for parts in pools.parts.values():
+            for part in parts:
+                writer.write(part)
 
 
 def signature_of(interface: Interface) -> Signature:
     return interface._signature
 
 
-def described_interface(interface: Interface) -> dict[str, Any]:
+def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
     arguments, output_shapes, batched, pack, by_name = interface._signature
     return {
-        "arguments": [[name, described_port(port), *rest] for name, port, *rest in arguments],
+        "arguments": [
+            [
+                name,
+                described_port(port, pools),
+                level,
+                ends and [pools.add(np.asarray(end, float)) for end in ends],
+            ]
+            for name, port, level, ends in arguments
+        ],
         "output_shapes": output_shapes,
         "batched": batched,
         "pack": pack,

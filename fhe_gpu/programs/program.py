@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from .. import nests
 from ..arrays import EncryptedArray
 from ..arrays.array import node_of, operation, value_of
-from ..arrays.eager import Held
+from ..arrays.held import Held, alarms_of
 from ..backend import Array
 from ..checks import between
 from ..circuits.operands import needing_keys_of
@@ -22,21 +21,21 @@ from ..compiler import graph
 from ..compiler.compiled import Compiled
 from ..compiler.graph import Call
 from ..compiler.simulation import Simulation
-from ..errors import DepthError, MissingKeyError
+from ..errors import AccuracyWarning, DepthError, MissingKeyError, warn
 from ..files import File
 from ..params import Parameters
 from ..runtime.machine import Machine
 from ..runtime.runner import Runner
 from ..tables import Table
-from .interface import Interface
+from .interface import Argument, Interface
 from .modelling import COLUMNS, Model, modelled, rows_by_layer
 from .saving import Output, save_program
 
-Errors = Sequence[float] | None
-# Some inputs, with the true outputs for them.
-Reference = tuple[Sequence[Array], Sequence[Array]]
-
 _SIMULATED_AT_ONCE = 32  # items
+
+
+class OutOfRange(AccuracyWarning, RuntimeWarning):
+    """What ``simulate`` gives."""
 
 
 class Program:
@@ -51,15 +50,8 @@ class Program:
 
     _name = "program"  # as users call one
 
-    def __init__(
-        self,
-        compiled: Compiled,
-        interface: Interface,
-        structure: Any,
-        errors: Errors | Callable[[], Reference | None] = None,
-    ) -> None:
+    def __init__(self, compiled: Compiled, interface: Interface, structure: Any) -> None:
         self._compiled, self.interface, self._structure = compiled, interface, structure
-        self._known_errors = errors
         self._budget: int | None = None
 
     @property
@@ -94,12 +86,11 @@ class Program:
 
     @property
     def error(self) -> Any:
-        """The estimated absolute error of each output, nested as they are, or None if unknown.
+        """The estimated absolute error of each output, nested as they are; None where unknown.
 
-        It is the largest that a run in the clear, with noise, has on a few typical inputs.
+        A plan's follows from its intervals, and a network's from simulating some of its samples.
         """
-        errors = self._errors
-        return None if errors is None else self._nested(errors)
+        return self._nested(self._errors)
 
     @property
     def weight_memory(self) -> int | None:
@@ -139,12 +130,13 @@ class Program:
                     f"a program takes what {name}.encrypt returns, not {type(x).__name__}"
                 )
         items, held = signature.items([x.shape for x in arrays]), [value_of(x) for x in arrays]
-        for x, (argument, port, *_) in zip(held, signature.arguments, strict=True):
-            _require_fit(argument, x, port)
+        for x, argument in zip(held, signature.arguments, strict=True):
+            _require_fit(argument, x)
         in_place = all(
             isinstance(x, Held)
             and x.placement == signature.placement(port, items)
-            and (x.clean or not port.clean)
+            and x.port.scale.key == port.scale.key
+            and (x.port.clean or not signature.port(port, items).clean)
             and x.is_complex == port.is_complex
             for x, port in zip(held, self._compiled.inputs, strict=True)
         )
@@ -171,18 +163,17 @@ class Program:
             machine.require_levels("the program", argument.level, x.data.level)
         inputs = [adopted(x.data, machine.evaluator) for x in held]
         with needing_keys_of(self._name):
-            outputs = self._runner(machine, inputs, items if items and signature.pack == 1 else 1)
-        return [
-            EncryptedArray(
-                Held(
-                    machine,
-                    y,
-                    signature.placement(port, items),
-                    port.clean and signature.pack == 1,
-                    port.interval,
-                )
+            outputs, new = self._runner(
+                machine, inputs, items if items and signature.pack == 1 else 1
             )
-            for y, port in zip(outputs, self._compiled.outputs, strict=True)
+        # Its estimates are for fresh inputs.
+        pairs = zip(held, self._compiled.inputs, strict=True)
+        is_fresh = all(x.port.error == port.error for x, port in pairs)
+        ports = (port if is_fresh else port._replace(error=None) for port in self._compiled.outputs)
+        alarms = alarms_of(held, new)
+        return [
+            EncryptedArray(Held(machine, y, signature.port(port, items), alarms))
+            for y, port in zip(outputs, ports, strict=True)
         ]
 
     def _inlined(self, arrays: list[EncryptedArray], items: int | None) -> list[EncryptedArray]:
@@ -191,21 +182,20 @@ class Program:
         return list(map(EncryptedArray, graph.call(list(map(node_of, arrays)), call)))
 
     def simulate(self, *args: Any, **kwargs: Any) -> Any:
-        """The outputs in the clear, under the same approximations.
+        """The outputs in the clear, under the same approximations, rounding and noise.
 
         It warns, naming the layer, when an input leaves a calibrated range or a stated interval.
         """
         values = self.interface._signature.checked(args, kwargs, any_count=True)
         outputs, problems = self._simulated(values)
         for problem in problems:
-            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+            warn(problem, OutOfRange)
         return self._nested(outputs)
 
-    def _simulated(
-        self, values: Sequence[Array], noise: np.random.Generator | None = None
-    ) -> tuple[list[Array], list[str]]:
+    def _simulated(self, values: Sequence[Array]) -> tuple[list[Array], list[str]]:
         signature, compiled = self.interface._signature, self._compiled
         items = len(values[0]) if signature.batched else 1
+        noise = np.random.default_rng(0)
         step, parts, problems = max(_SIMULATED_AT_ONCE // signature.pack, 1), [], []
         for first in range(0, items, step):
             count, simulation = min(step, items - first), Simulation(self.parameters, noise)
@@ -225,9 +215,8 @@ class Program:
         for port, chunks in zip(compiled.outputs, zip(*parts, strict=True), strict=True):
             places = signature.placement(port, 1 if signature.batched else None).places()
             elements = np.concatenate([y.reshape(-1, y.shape[-1])[places] for y in chunks], -1)
-            outputs.append(
-                np.moveaxis(elements[0], -1, 0) if signature.batched else elements[..., 0]
-            )
+            stored = np.moveaxis(elements[0], -1, 0) if signature.batched else elements[..., 0]
+            outputs.append(port.scale.values(stored))
         return outputs, problems
 
     def summary(self) -> Table:
@@ -239,7 +228,7 @@ class Program:
         total["levels"] = self._compiled.circuit.depth
         table = [*rows.items(), ("total", total)]
         cells = [(name, [f"{round(row[title]):,}" for title in COLUMNS]) for name, row in table]
-        error = "unknown" if self._errors is None else ", ".join(f"{e:.2g}" for e in self._errors)
+        error = ", ".join("unknown" if e is None else f"{e:.2g}" for e in self._errors)
         return Table.of(
             COLUMNS,
             cells,
@@ -250,7 +239,7 @@ class Program:
 
     def save(self, file: File) -> None:
         """For ``fhe.load``. The file holds the weights in the clear, and little else."""
-        save_program(file, self._compiled, self.interface, self._structure, self._errors)
+        save_program(file, self._compiled, self.interface, self._structure)
 
     def _nested(self, outputs: Sequence[Any]) -> Any:
         return nests.replaced(Output, lambda output: outputs[output.number], self._structure)
@@ -264,37 +253,38 @@ class Program:
         return modelled(self._compiled, self.rotation_steps, self._budget)
 
     @property
-    def _errors(self) -> Errors:
-        if callable(known := self._known_errors):
-            known = self._known_errors = self._measured(known())
-        return known
-
-    def _measured(self, reference: Reference | None) -> Errors:
-        if reference is None:
-            return None
-        found, problems = self._simulated(reference[0], np.random.default_rng(0))
-        errors = [float(abs(a - b).max()) for a, b in zip(found, reference[1], strict=True)]
-        return None if problems or not np.isfinite(errors).all() else errors
+    def _errors(self) -> list[float | None]:
+        errors = (port.value_error for port in self._compiled.outputs)
+        return [None if error is None else float(np.max(error)) for error in errors]
 
     def __getstate__(self) -> dict[str, Any]:
-        state = self.__dict__ | {"_known_errors": self._errors}
-        return {name: value for name, value in state.items() if name != "_runner"}
+        return {name: value for name, value in self.__dict__.items() if name != "_runner"}
 
     def __repr__(self) -> str:
         shapes = f"{self.interface.input_shape} to {self.interface.output_shape}"
         return f"{type(self).__name__}({shapes}, {self.parameters})"
 
 
-def _require_fit(name: str, x: Held | graph.Node, port: graph.Port) -> None:
+def _require_fit(argument: Argument, x: Held | graph.Node) -> None:
     """A plan's bootstraps and functions rely on the interval that it was given."""
+    name, port, _, ends = argument
+    private = x.private if isinstance(x, Held) and isinstance(x.machine, Machine) else None
+    if private and ends and private.hull.radius > 2 * np.max(np.abs(ends[1])):
+        warn(f"the argument {name!r} is larger than the program was made for, so it may be wrong")
     if x.is_complex and not port.is_complex:
         raise ValueError(f"the argument {name!r} must be real, not complex")
-    (low, high, _), (least, most, _) = x.interval, port.interval
-    if not least <= low <= high <= most:
+    if not port.range.holds(x.range):
         raise ValueError(
-            f"the argument {name!r} must lie in [{least:.6g}, {most:.6g}], but is only known to "
-            f"lie in [{low:.6g}, {high:.6g}]. State its interval with x.within(low, high)."
+            f"the argument {name!r} must lie in {port.range}, but is only known to lie in "
+            f"{x.range}. State its interval with x.within(low, high)."
         )
+    if port.range.grid and x.range.grid != port.range.grid:
+        raise ValueError(f"the argument {name!r} must come from integers, as its samples did")
+
+
+def simulated(program: Program, values: Sequence[Array]) -> tuple[list[Array], list[str]]:
+    """The outputs in order, and what went wrong."""
+    return program._simulated(values)
 
 
 class Network(Program):
@@ -309,19 +299,18 @@ class Plan(Program):
 
     Attributes:
         depth: the levels that the function would use with no bootstrap.
-        result: with samples, what the function returns for them, under the same approximations.
-        problems: with samples, each value that left its interval or the modulus.
+        result: with samples, what the function returns for them, under the same approximations,
+            rounding and noise.
+        problems: each step that loses too many digits, and with samples, each value that left its
+            interval or the modulus. ``fhe.plan`` warns if there are any.
     """
 
     _name = "plan"
 
-    def __init__(self, *parts: Any, depth: int = 0, samples: Sequence[Array] | None = None) -> None:
+    def __init__(self, *parts: Any, depth: int = 0) -> None:
         super().__init__(*parts)
         self.depth, self.problems = max(depth, self._compiled.circuit.depth), list[str]()
         self.result: Any = None
-        if samples is not None:
-            outputs, self.problems = self._simulated(samples)
-            self.result = self._nested(outputs)
 
     @property
     def bootstraps(self) -> int:

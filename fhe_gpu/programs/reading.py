@@ -1,32 +1,42 @@
 """A program or its interface from a file, trusting nothing in it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from ..arrays.stored import read_interval, read_placement, read_port, read_shape
 from ..backend import Array
 from ..checks import between, flag, integer
 from ..circuits.approximation import MOST_DEGREE
 from ..circuits.bsgs import BsgsPlan
 from ..ckks.stored import MOST_ITEMS, MOST_KEYS
 from ..compiler.bootstraps import level_before
-from ..compiler.circuit import Builder, Checkpoint, Circuit, Claim, Combination, Constant, Wire
+from ..compiler.circuit import (
+    Builder,
+    Checkpoint,
+    Circuit,
+    Claim,
+    Combination,
+    Constant,
+    Watch,
+    Wire,
+    step_of,
+)
 from ..compiler.compiled import Compiled
 from ..compiler.contraction import MOST_AXES, Contraction, Weight
-from ..compiler.graph import Port
 from ..compiler.lowering import Lowered
 from ..compiler.lowering.moving import MANY_DIAGONALS
 from ..compiler.placement import Placement, Shape
+from ..compiler.ports import Port
 from ..compiler.slot_map import SlotMap
 from ..errors import FormatError
-from ..files import Reader
+from ..files.pools import ReadPools
 from ..params import Parameters
+from ..tables import printable
 from .interface import Argument, Interface, Signature, signature_of
-from .pools import ReadPools, tensors_of
-from .ports import read_interval, read_placement, read_port, read_shape
 from .program import Network, Plan, Program
 from .saving import Output
 
@@ -48,14 +58,14 @@ def read_pack(pack: Any, params: Parameters) -> int:
     return int(pack)
 
 
-def read_interface(described: dict[str, Any], params: Parameters) -> Interface:
+def read_interface(described: dict[str, Any], params: Parameters, pools: ReadPools) -> Interface:
     between("the number of arguments", len(described["arguments"]), 1, _MOST_ARGUMENTS)
     arguments = [
         Argument(
             _text(name),
-            read_port(port, params),
+            read_port(port, params, pools),
             between("a level", level, 0, params.depth),
-            None if ends is None else read_interval([*ends, 1])[:2],
+            None if ends is None else (pools.get(ends[0], "f"), pools.get(ends[1], "f")),
         )
         for name, port, level, ends in described["arguments"]
     ]
@@ -87,12 +97,7 @@ def check_diagonals(maps: Sequence[SlotMap]) -> None:
         )
 
 
-def program_reader(reader: Reader, interface: Interface) -> Callable[[], Program]:
-    reader.expect(tensors_of(reader.description["numbers"]))
-    return lambda: _program(reader.description, interface, ReadPools(reader))
-
-
-def _program(described: dict[str, Any], interface: Interface, pools: ReadPools) -> Program:
+def read_program(described: dict[str, Any], interface: Interface, pools: ReadPools) -> Program:
     params, signature = interface.parameters, signature_of(interface)
     inputs = [argument.port for argument in signature.arguments]
     builder, wires, details = Builder(params.slots), list[Wire](), _Details(params, pools)
@@ -117,7 +122,7 @@ def _program(described: dict[str, Any], interface: Interface, pools: ReadPools) 
         described["outputs"], signature.output_shapes, strict=True
     ):
         ends.append(between("an output", step, 0, len(wires) - 1))
-        ports.append(read_port(port, params))
+        ports.append(read_port(port, params, pools))
         levels.append(between("a level", level, 0, params.depth))
         placement, wire = ports[-1].placement, wires[step]
         if (placement.shape, placement.vectors, placement.slots * signature.pack) != (
@@ -137,11 +142,8 @@ def _program(described: dict[str, Any], interface: Interface, pools: ReadPools) 
         for level, x in zip(compiled.schedule.input_levels, signature.arguments, strict=True)
     ):
         raise ValueError("an input's level is too low")
-    errors = described["errors"]
-    if errors is not None:
-        errors = [float(error) for error, _ in zip(errors, ends, strict=True)]
     structure = _structure(described["results"], len(ends))
-    return (Network if signature.batched else Plan)(compiled, interface, structure, errors)
+    return (Network if signature.batched else Plan)(compiled, interface, structure)
 
 
 class _Details:
@@ -170,10 +172,16 @@ class _Details:
                 between("a degree", len(coefficients), 1, 8 * (MOST_DEGREE + 1))
                 return (Chebyshev if flag("a basis", detail[0]) else Polynomial)(coefficients)
             case "expect":
-                what, placement, interval, calibrated = detail
-                placement = self._placement(placement, operand)
-                return Claim(
-                    _text(what), placement, read_interval(interval), flag("a range", calibrated)
+                layer, placement = detail
+                return Claim(_text(layer), self._placement(placement, operand))
+            case "watch":
+                name, squarings, factor, shift = detail
+                mapping = [] if factor is shift is None else [factor, shift]
+                constants = [self.of("plus", dict(each), operand) for each in mapping]
+                for constant in constants:
+                    step_of("plus", [operand.step], constant)
+                return Watch(
+                    printable(_text(name)), between("squarings", squarings, 0, 16), *constants
                 )
             case "checkpoint":
                 interval, placement, masked = detail

@@ -1,6 +1,5 @@
 """A program as a file. docs/format.md has the fields."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +7,14 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from .. import nests
-from ..ckks.stored import saving
-from ..compiler.circuit import Checkpoint, Claim, Combination, Constant
+from ..arrays.stored import described_port
+from ..compiler.circuit import Checkpoint, Claim, Combination, Constant, Watch
 from ..compiler.compiled import Compiled
 from ..compiler.contraction import Contraction
 from ..compiler.slot_map import SlotMap
 from ..files import File
-from .interface import VERSION, Interface, described_interface
-from .pools import Pools, tensors_of
-from .ports import described_port
+from ..files.pools import Pools
+from .interface import Interface, described_interface, write_file
 
 PROGRAM_KIND = "program"
 
@@ -33,13 +31,12 @@ def save_program(
     compiled: Compiled,
     interface: Interface,
     structure: Any,
-    errors: Sequence[float] | None,
 ) -> None:
     pools, (steps, outputs, steep) = Pools(), compiled.circuit
-    details = described_interface(interface) | {
+    details = described_interface(interface, pools) | {
         "steps": [[s.op, s.sources, s.layer, _detail(s.detail, pools)] for s in steps],
         "outputs": [
-            [step, described_port(port), level]
+            [step, described_port(port, pools), level]
             for step, port, level in zip(
                 outputs, compiled.outputs, compiled.output_levels, strict=True
             )
@@ -47,16 +44,8 @@ def save_program(
         "results": _structure(structure),
         "bootstraps": compiled.checkpoints,
         "steep": steep,
-        "errors": errors,
-        "numbers": list(pools.sizes.values()),
     }
-    tensors = tensors_of(details["numbers"])
-    with saving(
-        file, PROGRAM_KIND, compiled.params, None, tensors, details, version=VERSION
-    ) as writer:
-        for parts in pools.parts.values():
-            for part in parts:
-                writer.write(part)
+    write_file(file, PROGRAM_KIND, compiled.params, details, pools)
 
 
 def _detail(detail: Any, pools: Pools) -> Any:
@@ -74,8 +63,10 @@ def _detail(detail: Any, pools: Pools) -> Any:
             }
         case Combination(matrix, inner):
             return [pools.add(matrix), inner]
-        case Claim(what, placement, interval, calibrated):
-            return [what, placement, interval.described(), calibrated]
+        case Claim():
+            return list(detail)
+        case Watch(name, squarings, factor, shift):
+            return [name, squarings, _detail(factor, pools), _detail(shift, pools)]
         case Checkpoint(interval, placement, masked):
             return [interval.described(), placement, masked]
         case Polynomial() | Chebyshev():

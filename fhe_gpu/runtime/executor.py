@@ -12,14 +12,15 @@ from ..ckks import Ciphertext, Plaintext
 from ..ckks.access import layout_of, with_layout
 from ..ckks.ciphertext import joined
 from ..ckks.evaluator import Evaluator
-from ..compiler.circuit import Constant, Given, Step, batched, last_uses
+from ..compiler.circuit import Constant, Given, Step, Watch, batched, last_uses
 from ..compiler.schedule import Schedule
 from ..compiler.slot_map import SlotMap
 from ..ops import sum_of_products
+from .alarms import Alarm, merged
 from .weights import Weights
 
 # Lowering the operand would cost more than it saves these.
-_AT_ANY_LEVEL = "expect", "resize", "take", "bootstrap"
+_AT_ANY_LEVEL = "expect", "resize", "take", "bootstrap", "watch"
 _SHOWN_FROM = 200  # steps
 
 
@@ -42,6 +43,7 @@ class Executor:
     ) -> None:
         self._evaluator, self._bootstrapper = evaluator, bootstrapper
         self._weights, self._items, self._given = weights, items, given or {}
+        self.alarms: list[Alarm] = []  # of what it has run
 
     def run(self, schedule: Schedule, inputs: Sequence[Ciphertext], what: str) -> list[Ciphertext]:
         (steps, outputs, _), levels = schedule
@@ -98,9 +100,21 @@ class Executor:
                 return polyval(detail, x)
             case "bootstrap":
                 return self._bootstrapper(detail.slots)(x, detail.bound)
+            case "watch":
+                self._watch(detail, x)
+                return x
             case "expect":
                 return x
         raise AssertionError(step.op)
+
+    def _watch(self, watch: Watch, x: Ciphertext) -> None:
+        if not self._evaluator.options.alarms or (watch.factor and not x.level):
+            return
+        if watch.factor:
+            x = x.at_level(min(x.level, watch.squarings + 1))
+            x = self._with_plain(Ciphertext.__mul__, x, watch.factor)
+            x = self._with_plain(Ciphertext.__add__, x, watch.shift)
+        self.alarms = list(merged([*self.alarms, Alarm.of(x, watch.squarings, watch.name)], 1))
 
     def _with_plain(
         self, operator: Callable[[Ciphertext, object], Ciphertext], x: Ciphertext, operand: object

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ..ckks import Ciphertext, jit
 from ..ckks.access import owner_of
 from ..ckks.ciphertext import joined
 from ..compiler.schedule import Schedule
 from ..params import Parameters
+from .alarms import Alarm
 from .executor import transposed
 from .machine import Machine, machine_of
 from .weights import Weights, weight_bytes
@@ -34,7 +36,7 @@ class Runner:
 
     def __call__(
         self, machine: Machine, inputs: Sequence[Ciphertext], items: int
-    ) -> list[Ciphertext]:
+    ) -> tuple[list[Ciphertext], list[Alarm]]:
         """Each item's vectors are together, in the inputs and in the outputs."""
         # A graph would keep all the weights that it has seen.
         fits = self.weight_bytes <= _weights(machine, self._owner, self._budget).budget
@@ -46,7 +48,8 @@ class Runner:
                 inputs if count == items else [x[first * n : (first + count) * n] for x, n in spans]
             )
             parts.append(run(count, *chunk))
-        return [joined(batches) for batches in zip(*parts, strict=True)]
+        outputs = [joined(batches) for batches in zip(*(part[0] for part in parts), strict=True)]
+        return outputs, [Alarm(*alarm) for _, alarms in parts for alarm in alarms]
 
 
 def _weights(machine: Machine, owner: _Owner, budget: int | None) -> Weights:
@@ -58,8 +61,9 @@ def _weights(machine: Machine, owner: _Owner, budget: int | None) -> Weights:
 
 def _run(
     schedule: Schedule, owner: _Owner, budget: int | None, items: int, *inputs: Ciphertext
-) -> list[Ciphertext]:
+) -> tuple[list[Ciphertext], list[Any]]:
     machine = machine_of(owner_of(inputs[0]))
     executor = machine.executor(_weights(machine, owner, budget), items=items)
     outputs = executor.run(schedule, [transposed(x, items) for x in inputs], "the program")
-    return [transposed(y, len(y) // items) for y in outputs]
+    alarms = [(alarm.data, alarm.terms, alarm.ranges) for alarm in executor.alarms]
+    return [transposed(y, len(y) // items) for y in outputs], alarms

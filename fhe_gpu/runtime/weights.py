@@ -13,7 +13,7 @@ from ..circuits.gemm import BatchProduct, EncodedMatrix
 from ..ckks import Plaintext
 from ..ckks.device_ring import DeviceRing
 from ..ckks.evaluator import Evaluator
-from ..compiler.circuit import Combination, Constant, Step
+from ..compiler.circuit import Combination, Constant, Step, Watch
 from ..compiler.slot_map import SlotMap, offsets_in
 from ..params import Parameters
 
@@ -108,6 +108,8 @@ def weight_bytes(params: Parameters, step: Step, level: int) -> int:
         return encoded_bytes(params, level, detail.diagonal_count, detail.period)
     if isinstance(detail, Combination):
         return _matrix_bytes(params, detail, level)
+    if isinstance(detail, Watch) and detail.factor:
+        return detail.factor.placement.vectors * params.limbs(params.depth) * 8 << params.log_n
     if isinstance(detail, Constant):
         return detail.placement.vectors * params.limbs(level) * 4 << params.log_n
     return 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import EncryptedArray
 from ..arrays.array import checked_owner
-from ..arrays.eager import Held
+from ..arrays.held import Held
 from ..backend import Array
 from ..checks import flag
 from ..circuits.bootstrap.tables import bootstrap_steps
@@ -20,8 +20,9 @@ from ..ckks.access import context_of, evaluator_of, layout_of, with_layout
 from ..ckks.ciphertext import joined, require_ciphertext
 from ..ckks.pickling import reduced
 from ..compiler.bootstraps import Prices, cheapest
-from ..compiler.interval import Interval
 from ..compiler.placement import Placement
+from ..compiler.ports import Port
+from ..compiler.ranges import Range
 from ..compiler.schedule import Schedule, scheduled, with_bootstraps
 from ..errors import ParameterError
 from ..params import Parameters
@@ -110,8 +111,8 @@ class AesCtr:
         placement = Placement.of(
             (blocks, BLOCK, 8)[:axes], (1, width * span, span)[:axes], 0, slots
         )
-        interval = Interval.checked((0, 1 if bits else 255))
-        return EncryptedArray(Held(machine, joined(pieces)[order], placement, True, interval))
+        port = Port(placement, False, True, Range.between(0, 1 if bits else 255, grid=1.0))
+        return EncryptedArray(Held(machine, joined(pieces)[order], port))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(self, AesCtr, context_of(self._evaluator))

@@ -11,16 +11,18 @@ from numpy.polynomial import Polynomial
 
 from ..arrays import EncryptedArray, array
 from ..arrays.array import first_columns, operation, plain
+from ..arrays.notes import BITS, standing_for
 from ..arrays.smooth import sigmoid
 from ..backend import Array
 from ..checks import integer
 from ..circuits import polyval
 from ..ckks import Context, SecretKey
 from ..ckks.layout import slots_for
+from ..compiler.accuracy import setting
 from ..errors import FHEError
 
 _MARGIN = 16  # the cubic follows the sigmoid for scores up to this
-_LARGEST_WEIGHT = 8
+_LARGEST_WEIGHT, _WIDEST_SCORE = 8, 128
 
 
 @cache
@@ -89,13 +91,14 @@ class LogisticRegression:
             raise ValueError(f"X must have the shape (rows, {self.coef_.shape[1]}), not {X.shape}")
         return X @ self.coef_[0] + self.intercept_
 
-    def predict_proba(self, X: Any, *, interval: tuple[float, float] = (-16, 16)) -> Any:
-        """The chances of the labels 0 and 1, of shape (rows, 2), for scores within ``interval``."""
+    def predict_proba(self, X: Any, *, interval: tuple[float, float] | None = None) -> Any:
+        """The chances of the labels 0 and 1, of shape (rows, 2), for scores within ``interval``.
+
+        By default that is (-128, 128) where arrays can bootstrap, and else (-16, 16).
+        """
         scores = self.decision_function(X)
         is_encrypted = isinstance(scores, EncryptedArray)
-        chance = (
-            sigmoid(scores, interval, bits=12) if is_encrypted else (1 + np.tanh(scores / 2)) / 2
-        )
+        chance = _chances(scores, interval) if is_encrypted else (1 + np.tanh(scores / 2)) / 2
         return (chance * np.array([[-1.0], [1.0]]) + np.array([[1.0], [0.0]])).T
 
     def __repr__(self) -> str:
@@ -123,7 +126,16 @@ def _trained(rows: Any, iterations: int, batch_size: int, learning_rate: float, 
             - weights * momentum
             + gradient * (rate * (1 + momentum)),
         )
-    return _bounded(weights)
+    if not isinstance(rows, EncryptedArray):
+        return weights
+    # The steps damp their errors, which the worst case cannot tell.
+    return standing_for("training", None, rows, _bounded(weights), BITS, slope=None)
+
+
+@operation("predict_proba")
+def _chances(scores: EncryptedArray, interval: tuple[float, float] | None) -> EncryptedArray:
+    reach = _WIDEST_SCORE if setting.get().bootstraps else _MARGIN
+    return sigmoid(scores, interval or (-reach, reach), bits=12)
 
 
 def _either(x: Any) -> Any:
@@ -135,7 +147,11 @@ def _checked(X: Any, y: Any) -> tuple[Any, Any]:
         raise ValueError(
             f"X must have the shape (rows, features) and y (rows,), not {X.shape} and {y.shape}"
         )
-    if not isinstance(y, EncryptedArray) and not np.isin(y, (0, 1)).all():
+    if isinstance(y, EncryptedArray):
+        low, high = np.min(y.interval[0]), np.max(y.interval[1])
+        if math.isfinite(high - low) and not low <= 0 < 1 <= high:
+            raise ValueError(f"the labels must be 0 or 1, but lie in [{low:.6g}, {high:.6g}]")
+    elif not np.isin(y, (0, 1)).all():
         raise ValueError("the labels must be 0 or 1")
     if not isinstance(X, EncryptedArray) and abs(X).max() > 1:
         raise ValueError(f"the features reach {abs(X).max():.6g}. Scale them into [-1, 1].")

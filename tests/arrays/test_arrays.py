@@ -71,7 +71,9 @@ def test_numpy_programs_run_unchanged(ctx, secret, program):
 
 def test_a_copy_drops_what_a_view_hides(ctx, secret):
     view = fhe.array(ctx, [1, 2, 3, 4])[1:3]
-    assert precision_bits(secret.decrypt(view.copy()._ciphertext), np.array([[0, 2, 3, 0]])) > 28
+    assert (
+        precision_bits(secret.decrypt(view.copy()._ciphertexts[0]), np.array([[0, 2, 3, 0]])) > 28
+    )
 
 
 def test_views_cost_no_level(ctx):
@@ -88,9 +90,9 @@ def test_views_cost_no_level(ctx):
         (lambda x: np.add(x, 1, out=A.copy()), TypeError, "out"),
         (lambda x: np.sum(x, where=A > 0), TypeError, "where"),
         (lambda x: x.T.ravel("A"), TypeError, "order"),
-        (np.asarray, TypeError, "decrypt"),
+        (lambda x: np.asarray(x, float), TypeError, "decrypt"),
         (bool, TypeError, "truth"),
-        (lambda x: x == x, TypeError, "equality"),
+        (lambda x: x == x, ValueError, "State one"),
         (lambda x: x.__setitem__(0, 1), TypeError, "immutable"),
         (lambda x: x + np.ones(3), ValueError, "broadcast"),
         (lambda x: x @ x, ValueError, r"\(3, 4\) and \(3, 4\)"),
@@ -101,8 +103,8 @@ def test_views_cost_no_level(ctx):
         (lambda x: x / np.zeros(4), ZeroDivisionError, "zero"),
         (lambda x: x * [1, np.nan, 2, 3], ValueError, "nan"),
         (lambda x: x + "1", TypeError, "numbers"),
-        (lambda x: x + x._ciphertext, TypeError, "fhe.array"),
-        (lambda x: x._ciphertext * x, TypeError, "fhe.array"),
+        (lambda x: x + x._ciphertexts[0], TypeError, "fhe.array"),
+        (lambda x: x._ciphertexts[0] * x, TypeError, "fhe.array"),
         (lambda x: x**64, fhe.DepthError, "level"),
         (np.exp, ValueError, "within"),
         (lambda x: 1 / x.within(-1, 2), ValueError, "holds zero"),
@@ -138,15 +140,20 @@ def test_files_pickles_and_jit_keep_views(device, rng):
         assert secret.decrypt(total(copy)) == pytest.approx(
             (values.T[3:, ::-2] ** 2).sum(), rel=1e-8
         )
-    for field, value in [
-        ("offset", -1),
-        ("offset", 9999),
-        ("strides", [1]),
-        ("shape", [10**9, 10**9]),
-        ("interval", [1, 0, 1]),
+    for part, index, value in [
+        ("placement", 2, -1),
+        ("placement", 2, 9999),
+        ("placement", 1, [1]),
+        ("placement", 0, [10**9, 10**9]),
+        ("scale", 0, ["float64", 99, []]),
+        ("range", 1, -1),
     ]:
+
+        def change(_, described, __, part=part, index=index, value=value):
+            described["port"][part][index] = value
+
         with pytest.raises(fhe.FormatError):
-            load(edited(saved(x), lambda _, d, __, change={field: value}: d.update(change)))
+            load(edited(saved(x), change))
 
 
 def test_results_can_stay_in_torch(ctx, secret):
@@ -174,4 +181,4 @@ def test_arrays_bootstrap_by_themselves_with_the_default_keys(device, rng):
     with pytest.raises(ValueError, match="Pass an interval"):
         fhe.array(ctx, [2])
     with pytest.raises(fhe.DepthError, match=r"only known.*within"):
-        x**32
+        fhe.array(ctx, np.ones(8) / 9).sum() ** 64 * 1.5

@@ -26,11 +26,11 @@ def refreshing(device):
 @pytest.mark.parametrize(
     ("function", "exact", "interval", "levels"),
     [
-        (functions.sigmoid, special.expit, (-8, 8), 6),
-        (np.tanh, np.tanh, (-4, 4), 6),
+        (functions.sigmoid, special.expit, (-8, 8), 5),
+        (np.tanh, np.tanh, (-3, 4), 6),
         (np.exp, np.exp, (-4, 4), 5),
         (np.log, np.log, (1, 100), 7),
-        (functions.gelu, lambda x: x * special.ndtr(x), (-8, 8), 6),
+        (functions.gelu, lambda x: x * special.ndtr(x), (-8, 8), 5),
         (np.sqrt, np.sqrt, (1, 100), 6),
         (functions.rsqrt, lambda x: x**-0.5, (1, 100), 7),
         (lambda x: 1 / x, lambda x: 1 / x, (1, 100), 7),
@@ -117,7 +117,7 @@ def test_functions_of_the_sign(deep, program, levels, rng):
 )
 def test_maxima_with_bootstrapping(refreshing, program, rng):
     ctx, secret = refreshing
-    values = rng.permutation(6).reshape(2, 3) * 0.8
+    values = rng.permutation(6).reshape(2, 3) * 0.6 + 1
     assert (
         precision_bits(
             secret.decrypt(program(fhe.array(ctx, values, interval=(0, 4)))), program(values)
@@ -148,8 +148,8 @@ def test_sorting_networks_in_the_clear(shape, axis, rng):
     ("call", "error", "message"),
     [
         (lambda x: functions.log(x, (0, 1)), ValueError, "not finite at 0"),
-        (lambda x: functions.sqrt(x, (0, 1)), ValueError, "fewer bits"),
-        (lambda x: functions.softmax(x, (-10, 10)), ValueError, "12 wide"),
+        (lambda x: functions.log(x, (1e-9, 1)), ValueError, "fewer bits"),
+        (lambda x: functions.softmax(x, (-1e4, 1e4)), ValueError, "4096 wide"),
         (lambda x: functions.sign(x, (-1, 1), bits=30), ValueError, "18 at most"),
         (lambda x: functions.exp(x * 1j, (0, 1)), TypeError, "real"),
         (lambda x: functions.exp(x, 3), TypeError, "two numbers"),

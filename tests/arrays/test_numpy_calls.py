@@ -92,9 +92,9 @@ def test_a_star_beside_a_numpy_matrix_is_refused(ctx, secret):
 
 
 @pytest.mark.parametrize("compare", [operator.eq, operator.ne])
-def test_equality_is_refused_from_either_side(ctx, compare):
+def test_equality_needs_an_interval_from_either_side(ctx, compare):
     x = fhe.array(ctx, [30])
-    for other in (30, np.float64(30), [30], np.array([30]), np.ma.array([30]), x):
+    for other in (30, np.float64(30), [30], np.array([30]), x):
         for pair in [(x, other), (other, x)]:
-            with pytest.raises(TypeError):
+            with pytest.raises(ValueError, match="State one"):
                 compare(*pair)

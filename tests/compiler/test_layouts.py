@@ -8,15 +8,15 @@ from support.programs import random_program
 import fhe_gpu as fhe
 from fhe_gpu.compiler import graph
 from fhe_gpu.compiler.exact import evaluated
-from fhe_gpu.compiler.interval import Interval
 from fhe_gpu.compiler.layout import candidates
 from fhe_gpu.compiler.lowering import lower
 from fhe_gpu.compiler.lowering.products import METHODS
+from fhe_gpu.compiler.ranges import Range
 from fhe_gpu.compiler.schedule import scheduled, with_bootstraps
 
 
 def check(function, inputs, expected, capacity, most, note):
-    nodes = [graph.input_of(x.shape, np.iscomplexobj(x), Interval(-1, 1)) for x in inputs]
+    nodes = [graph.input_of(x.shape, np.iscomplexobj(x), Range.between(-1, 1)) for x in inputs]
     output = function(*map(fhe.EncryptedArray, nodes))._node
     values = {node: x[..., None] for node, x in zip(nodes, inputs, strict=True)}
     np.testing.assert_allclose(
@@ -29,7 +29,7 @@ def check(function, inputs, expected, capacity, most, note):
     options = [(layout, method) for layout in layouts for method in METHODS]
     for i in rng.permutation(len(options))[:most]:
         layout, method = options[i]
-        circuit, _, (port,) = lower(layout, [output], capacity, method)
+        circuit, _, (port,), _ = lower(layout, [output], capacity, method)
         vectors = [
             layout[node].scattered(x)[..., None] for node, x in zip(nodes, inputs, strict=True)
         ]

@@ -144,7 +144,7 @@ def test_insecure_parameters_need_consent_whatever_the_file_claims(kind):
         with pytest.raises(fhe.FormatError, match="allow_insecure=True"):
             load(data, allow_insecure=False)
         loaded = load(data, device="cpu")
-        assert getattr(loaded, "_ciphertext", loaded)._evaluator.params.security is None
+        assert getattr(loaded, "_ciphertexts", [loaded])[0]._evaluator.params.security is None
 
 
 @pytest.mark.parametrize(

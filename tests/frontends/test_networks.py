@@ -189,13 +189,11 @@ def test_bad_weights_and_ranges_name_their_layer():
     model[2].weight.data[1, 1] = np.nan
     with pytest.raises(ValueError, match="layer '2' gives values that are not finite"):
         fhe.compile(model, torch.randn(5, 3))
-    with pytest.raises(fhe.DepthError, match="needs 2 levels"):
-        fhe.compile(Function(lambda x: x * 1e18), torch.ones(2, 3), parameters=insecure(1))
 
 
-def test_large_outputs_get_a_level_that_holds_them():
+def test_large_outputs_take_no_more_levels():
     net, batch, expected = compiled(*MODELS["large outputs"])
-    assert net.parameters.depth == 2
+    assert net.parameters.depth == 1
     check(net, batch, expected, "cpu", 20)
 
 

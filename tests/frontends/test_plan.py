@@ -71,7 +71,7 @@ def test_a_long_sum_gets_a_level_that_holds_it():
         fhe.plan(np.sum, (10**6,)),
         fhe.plan(np.sum, (1000,), interval=(0, 1000)),
     ]
-    assert [(plan.depth, plan.parameters.depth) for plan in plans] == [(0, 0), (0, 1), (0, 1)]
+    assert [(plan.depth, plan.parameters.depth) for plan in plans] == [(0, 0), (0, 1), (0, 0)]
 
 
 def deep(x):
@@ -101,15 +101,27 @@ def test_a_plan_that_bootstraps(rng):
     assert precision_bits(result, plan.result) > 18
 
 
-def test_samples_show_what_leaves_an_interval_or_the_modulus():
+def test_samples_show_what_leaves_an_interval():
     def function(x):
         return {"y": [np.exp(x.within(0, 4))], "z": x**3}
 
     assert fhe.plan(function, [1, 2]).problems == []
     assert precision_bits(fhe.plan(function, [1, 2]).result["y"][0], np.exp([1, 2])) > 10
-    assert "exp expects values in [0, 4], but gets [1, 5]" in fhe.plan(function, [1, 5]).problems
-    (problem,) = fhe.plan(lambda x: x**3, [100.0]).problems
-    assert "reaches 1e+06 at level 0" in problem
+    with pytest.warns(fhe.AccuracyWarning, match="the plan has problems"):
+        assert (
+            "exp expects values in [0, 4], but gets [1, 5]" in fhe.plan(function, [1, 5]).problems
+        )
+    assert fhe.plan(lambda x: x**3, [100.0]).result == pytest.approx(1e6)
+
+
+def test_a_loop_that_damps_its_errors_is_no_problem():
+    def damped(x):
+        for _ in range(30):
+            x = (0.75 - x * x / 2 - x / 4).within(-1, 1)
+        return x
+
+    plan = fhe.plan(damped, (8,), interval=(0, 1), scale_bits=40)
+    assert (plan.problems, plan.error < 2**-12) == ([], True)
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,11 @@ def test_a_small_file_of_a_network_with_huge_diagonals_is_refused():
         assert tracemalloc.get_traced_memory()[1] < 32 * len(file.getvalue())
     finally:
         tracemalloc.stop()
+
+
+def test_a_stored_array_with_its_scale_and_alarm(device):
+    secret = fhe.load(STORED / "1/secret.fhe", allow_insecure=True, device=device)
+    x = fhe.load(STORED / "2/array.fhe", allow_insecure=True, device=device)
+    assert (x.interval[1].tolist(), len(x._ciphertexts)) == ([100, 1.7e9 + 50], 2)
+    assert np.all(abs(secret.decrypt(x) - [[30.5, 1.7e9 + 7], [64, 1.7e9 + 21]]) < x.error)
+    assert x.error.max() < 0.01

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import fhe_gpu as fhe
-from fhe_gpu.arrays.eager import Held
-from fhe_gpu.compiler.interval import Interval
+from fhe_gpu.arrays.held import Held
+from fhe_gpu.compiler.accuracy import Setting
 from fhe_gpu.compiler.placement import Placement
+from fhe_gpu.compiler.ports import Port
+from fhe_gpu.compiler.ranges import Range
 from fhe_gpu.compiler.simulation import Simulation
 
 
@@ -41,7 +43,9 @@ class Checked(Simulation):
         assert result.shape[:2] == (step.vectors, step.slots)
         if step.op == "linear":
             found = by_diagonals(step.detail, x[..., 0])
-            np.testing.assert_allclose(found, result[..., 0], atol=1e-7)
+            np.testing.assert_allclose(
+                found, result[..., 0], atol=1e-9 * max(abs(x).max(), abs(found).max(), 1)
+            )
         return result
 
 
@@ -54,13 +58,17 @@ class Vectors(NamedTuple):
 class ClearMachine:
     params, device = None, "clear"
 
-    def __init__(self, capacity):
-        self.capacity = capacity
+    def __init__(self, capacity, generous=False):
+        self.capacity, self.setting, self.operations = capacity, Setting(generous=generous), {}
 
-    def array(self, values):
+    def require_room(self, what, size, level):
+        pass
+
+    def array(self, values, known=None):
         placement = Placement.fresh(values.shape, self.capacity)
-        data = Vectors(1000, placement.scattered(values), values.dtype)
-        return fhe.EncryptedArray(Held(self, data, placement, True, Interval()))
+        port = Port.fresh(placement, np.iscomplexobj(values), known or Range(), None)
+        data = Vectors(1000, placement.scattered(port.scale.stored(values)), values.dtype)
+        return fhe.EncryptedArray(Held(self, data, port))
 
     def run(self, schedule, inputs, what):
         (steps, outputs, _), levels = schedule
@@ -69,14 +77,14 @@ class ClearMachine:
         return [
             Vectors(levels[i] - steps[i].levels, y[..., 0], kind)
             for i, y, kind in zip(outputs, found, kinds, strict=True)
-        ]
+        ], []
 
 
-def require_holds(vectors, port, expected, note):
+def require_holds(vectors, port, expected, note, atol=1e-9):
     placement = port.placement
     assert vectors.shape == (placement.vectors, placement.slots), note
-    found = vectors.take(placement.places())
+    found = port.scale.values(vectors.take(placement.places()))
     assert np.shape(found) == np.shape(expected), note
-    np.testing.assert_allclose(found, expected, atol=1e-9, err_msg=str(note))
+    np.testing.assert_allclose(found, expected, atol=atol, err_msg=str(note))
     others = np.delete(vectors, np.ravel(placement.places()))
-    assert not port.clean or abs(others).max(initial=0) < 1e-9, note
+    assert not port.clean or abs(others).max(initial=0) < 1e-9 * max(abs(vectors).max(), 1), note

@@ -79,3 +79,16 @@ def test_refusals(ctx):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.gpu
+def test_chances_after_the_default_training():
+    ctx, (X, y) = fhe.Context(insecure(13, bootstrap=True), "cuda"), tumours()
+    secret, clear = ctx.keygen(), LogisticRegression().fit(X, y)
+    model = LogisticRegression().fit(LogisticRegression.encrypt(ctx, X, y))
+    assert abs(secret.decrypt(model.predict_proba(X)) - clear.predict_proba(X)).max() < 2**-9
+
+
+def test_encrypted_labels_that_cannot_be_0_and_1_are_refused(ctx):
+    with pytest.raises(ValueError, match=r"must be 0 or 1, but lie in \[1, 2\]"):
+        LogisticRegression().fit(np.zeros((2, 2)), fhe.array(ctx, [1, 2], interval=(1, 2)))

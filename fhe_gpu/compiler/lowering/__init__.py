@@ -4,19 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..circuit import Builder, Circuit
-from ..graph import Node, Port, walk
+from ..accuracy import Trail
+from ..circuit import Builder, Circuit, Claim
+from ..graph import Node, walk
 from ..placement import Placement
+from ..ports import Port
 from . import algebra, calls, moving, multiplexing, products, sorting, sums
 from .packed import Packed
 
-_READ_MASKS = "affine", "polynomial", "multiply", "within", "approximation"
+_READ_MASKS = "affine", "polynomial", "multiply", "within", "calibrated", "approximation"
 
 
 class Lowered(NamedTuple):
     circuit: Circuit
     inputs: list[Port]
     outputs: list[Port]
+    trail: Trail = Trail({}, {}, {})
 
 
 class Lowering:
@@ -31,31 +34,42 @@ class Lowering:
         self.builder, self._what, self._method = Builder(capacity), what, method
         self.values: dict[Node, Any] = {}
         self._ports: list[Port] = []
+        self._slots, self._levels, self._owners = (
+            dict[Node, int](),
+            dict[Node, int](),
+            dict[int, Node](),
+        )
 
     def input(self, node: Node, placement: Placement, clean: bool, depth: int = 0) -> Packed:
         """``depth`` tells which operands have fewer levels left than others."""
         data = self.builder.input(placement.vectors, placement.slots, node.is_complex, depth)
         x = self.values[node] = Packed(data, placement, clean, node.interval)
-        self._ports.append(Port(placement, node.is_complex, x.clean, node.interval))
+        self._ports.append(Port(placement, node.is_complex, x.clean))
+        self._slots[node] = placement.slots
         return x
 
     def run(self, outputs: Sequence[Node]) -> list[Packed]:
         for node in walk(outputs):
             if node not in self.values:
                 self.builder.layer = node.layer or self._what or node.op
-                self.values[node] = self._lowered(node)
+                first = len(self.builder.steps)
+                y = self.values[node] = self._lowered(node)
+                steps = self.builder.steps[first:]
+                self._owners |= {id(s.detail): node for s in steps if s.op == "checkpoint"}
+                self._levels[node] = sum(step.levels for step in steps)
+                own = y.placement.slots if isinstance(y, Packed) else 1
+                self._slots[node] = max([own, *(step.slots for step in steps)])
         return [self.values[node] for node in outputs]
 
     def finish(self, outputs: Sequence[Packed]) -> Lowered:
-        ports = [Port(y.placement, y.data.step.is_complex, y.clean, y.interval) for y in outputs]
-        return Lowered(self.builder.finish([y.data for y in outputs]), self._ports, ports)
+        ports = [Port(y.placement, y.data.step.is_complex, y.clean) for y in outputs]
+        circuit = self.builder.finish([y.data for y in outputs])
+        steps = ((i, self._owners.get(id(step.detail))) for i, step in enumerate(circuit.steps))
+        trail = Trail(self._slots, self._levels, {i: node for i, node in steps if node})
+        return Lowered(circuit, self._ports, ports, trail)
 
     def _lowered(self, node: Node) -> Any:
         operands = [self.values[x] for x in node.operands]
-        if node.op == "input":
-            raise TypeError(
-                "a planned function cannot use encrypted arrays other than its arguments"
-            )
         if node.op == "result":
             return operands[0][node.detail]
         if node.op not in _READ_MASKS:
@@ -67,6 +81,8 @@ class Lowering:
             y = replace(y, interval=node.interval)
         if node.op == "within":
             y.ready()  # a stated interval makes a bootstrap precise
+        if node.op in ("within", "watch") and node.detail.what and not node.is_complex:
+            y.watch(node.detail.what, node.detail.range.low, node.detail.range.high)
         return y
 
     def _result(self, node: Node, x: Packed, *others: Packed) -> Packed:
@@ -98,9 +114,11 @@ class Lowering:
                 return x.composed(detail)
             case "sort":
                 return sorting.sort(x, *detail)
-            case "within" | "expect":
-                data = x.expecting(detail.what, detail.interval) if detail.what else x.data
-                return replace(x, data=data, interval=node.interval)
+            case "within" | "watch":
+                return replace(x, interval=node.interval)
+            case "calibrated":
+                data = (x.data * detail).then("expect", Claim(node.layer, x.placement))
+                return replace(x, data=data)
             case "copy":
                 return x.cleaned()
             case "conjugate":

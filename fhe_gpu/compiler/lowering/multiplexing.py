@@ -33,7 +33,7 @@ def affine(operands: Sequence[Packed], detail: Affine, shape: Shape) -> Packed:
     data = total.plus_plain(detail.bias).data
     if not detail.calibrated:
         return Packed(data, result, True, Interval())
-    claim = Claim(data.builder.layer, result, UNIT, calibrated=True)
+    claim = Claim(data.builder.layer, result)
     return Packed(data.then("expect", claim), result, True, UNIT, tame=True)
 
 

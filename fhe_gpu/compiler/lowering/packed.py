@@ -13,12 +13,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backend import Array
-from ..circuit import Checkpoint, Claim, Constant, Wire, is_whole
+from ..circuit import Checkpoint, Constant, Watch, Wire, is_whole
 from ..graph import Composition
 from ..interval import UNIT, Interval
 from ..placement import Placement
 
 SMALL_FACTOR = 2**-12  # would lose its digits to rounding
+
+_FEW_SQUARINGS, _STEEP_SQUARINGS = 4, 6
+_NARROWEST = 2**-12
 
 
 @dataclass(eq=False)
@@ -49,8 +52,15 @@ class Packed:
             self.data = data.then("checkpoint", checkpoint)
         return self.data
 
-    def expecting(self, what: str, interval: Interval) -> Wire:
-        return self.data.then("expect", Claim(what, self.placement, interval))
+    def watch(self, name: str, low: Array, high: Array) -> None:
+        """Sets an alarm for elements that leave their interval by a few hundredths of it."""
+        if self.placement.broadcast_axes:
+            low, high = np.min(low), np.max(high)
+        half = np.maximum((high - low) / 2, _NARROWEST)
+        constants = (
+            Constant(self.placement, np.asarray(c)) for c in (1 / half, -(low + high) / 2 / half)
+        )
+        self.data.then("watch", Watch(name, _FEW_SQUARINGS, *constants))
 
     def constant(self, values: Array) -> object:
         """As a plain operand that is zero elsewhere."""
@@ -81,13 +91,17 @@ class Packed:
         return self.having(self.ready() * self.constant(1.0), True, self.interval)
 
     def composed(self, composition: Composition) -> Packed:
-        what, (first, *rest), result, steep = composition
+        what, (first, *rest), result, steep, claim = composition
         builder, (offset, factor) = self.data.builder, first.mapparms()
         builder.steep = builder.steep or (what if steep else "")
         stays_tame = self.tame and (offset, factor) == (0, 1) and result.radius <= 1
         x = self if stays_tame else self.times_plain(factor).cleaned().plus_plain(offset)
         first = type(first)(first.coef)
-        data = x.ready().polynomial(first)
+        if claim and first.degree() > 1:
+            # Beyond the interval, the alarm grows at least as fast as the polynomial's error.
+            squarings = _STEEP_SQUARINGS if steep else (first.degree() - 1).bit_length()
+            x.ready().then("watch", Watch(claim, squarings))
+        data = (x.data if claim and first.degree() > 1 else x.ready()).polynomial(first)
         for poly in rest:
             data = data.then("checkpoint", Checkpoint(UNIT)).polynomial(poly)
         if stays_tame:

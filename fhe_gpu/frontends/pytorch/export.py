@@ -21,7 +21,7 @@ from ...arrays.array import plain
 from ...backend import Array
 from ...compiler import graph
 from ...compiler.graph import Node
-from ...compiler.interval import Interval
+from ...compiler.ranges import Range
 from ...programs.saving import Output
 from .operators import HANDLERS, REARRANGING, RESHAPING
 
@@ -62,7 +62,7 @@ def exported(model: Any, samples: Any) -> Exported:
             # Strict export, the default before PyTorch 2.8, goes through Dynamo and its limits.
             program = torch.export.export(flat, tuple(x[:1].clone() for x in batch), strict=False)
             program = program.run_decompositions(table)
-        inputs = [graph.input_of((1, *x.shape[1:]), False, Interval()) for x in batch]
+        inputs = [graph.input_of((1, *x.shape[1:]), False, Range()) for x in batch]
         results = _followed(program.module(), inputs)
     outputs = []
     for result, y in zip(results, expected, strict=True):

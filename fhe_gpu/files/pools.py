@@ -1,4 +1,4 @@
-"""A program's many arrays, in three tensors of its file.
+"""Many plain arrays, in three tensors of a file.
 
 The description refers to an array as [type, start, shape].
 """
@@ -10,8 +10,7 @@ import numpy as np
 
 from ..backend import Array
 from ..checks import between
-from ..files import Reader, Tensor
-from ..files.container import damaged
+from .container import Reader, Tensor, damaged
 
 _TENSORS = {"indices": "U32", "singles": "F32", "doubles": "F64"}
 # The pool of each type, and how its numbers lie there.
@@ -58,12 +57,14 @@ class Pools:
 
 
 class ReadPools:
-    def __init__(self, reader: Reader) -> None:
-        tensors = tensors_of(reader.description["numbers"])
-        self._pools = {name: reader.read(size, dtype) for name, dtype, (size,) in tensors}
-        self._known: dict[str, Array] = {}
-        if not all(np.isfinite(self._pools[name]).all() for name in ("singles", "doubles")):
-            raise damaged("a weight is not finite")
+    """``blank`` reads nothing, and gives ones, so that a description can be checked first."""
+
+    def __init__(self, reader: Reader, blank: bool = False) -> None:
+        self._pools, self._known = dict[str, Array](), dict[str, Array]()
+        for name, dtype, (size,) in tensors_of(reader.description["numbers"]):
+            self._pools[name] = np.broadcast_to(1.0, size) if blank else reader.read(size, dtype)
+            if not blank and not np.isfinite(self._pools[name]).all():
+                raise damaged("a weight is not finite")
 
     def get(self, described: Any, kinds: str = "ifc") -> Array:
         kind, start, shape = described
