@@ -65,7 +65,7 @@ def measure(data: Path, results: Path) -> dict[str, Any]:
     }
     perceptron, digits, *_ = models.mnist(data)
     modelled = _workloads(H100, fhe.Parameters(13, bootstrap=True), compiled(), images[:1]) | {
-        "784-128-10": _network(H100, fhe.compile(perceptron, digits), digits[:1]),
+        "784-128-10": round(1e3 * fhe.compile(perceptron, digits).seconds, 2),
         "sorting 2^14 numbers": _sorting(),
         "AES, 512 KiB": _transciphering(),
         **products(),

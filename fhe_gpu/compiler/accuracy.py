@@ -25,6 +25,8 @@ _BOOTSTRAP, _TWO_PASSES = 2.0**-20, 2.0**-29  # of the bound, in the worst slot
 _WORST_SLOT = 10  # deviations
 _LOOSEST = 16  # times its typical size, that a tensor is taken to reach
 _LENGTHS = 18  # of vectors, as powers of two
+_MASKS = 64
+_MOVING = "rearrange", "reshape", "copy", "concatenate", "add", "plus"
 _KEEPING = "rearrange", "reshape", "copy", "conjugate", "real", "within", "watch", "concatenate"
 
 
@@ -180,7 +182,11 @@ class Accuracy:
         if len(errors) < len(node.operands) or node.op == "call":
             return None
         error, roundings = self._propagated(node, errors)
-        roundings += self._trail.levels.get(node, 0)
+        roundings += (levels := self._trail.levels.get(node, 0))
+        if levels and math.isfinite(largest := max(map(self.size, node.operands))):
+            # Masks and diagonals are rounded too, in every slot, which shows beside large values.
+            masks = levels * min(math.prod(node.shape), _MASKS) * (node.op in _MOVING)
+            roundings += masks * largest**2 / (2 * self._params.slots)
         error = error.with_noise(roundings * rounding_noise(self._params, slots) ** 2, slots)
         is_known = all(math.isfinite(self.size(x)) for x in node.operands) or math.isfinite(
             error.absolute(1)

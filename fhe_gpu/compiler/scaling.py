@@ -27,7 +27,8 @@ from .ranges import Range, along, carried, common_measure, compact, key_of, thro
 _SMALLEST_INPUT, _SMALLEST, _LARGEST = 2.0**-3, 2.0**-5, 4.0
 _FAR = 2.0**8  # times its own size, from which a tensor's distance from zero is an offset
 _GROWN, _HUGE = 2.0**9, 2.0**40  # stored sizes that are worth a level
-_SPREAD = 2.0**30  # between plain columns, from which each gets a factor of its own
+# Between columns, from which each gets a factor of its own, or keeps one.
+_SPREAD, _OWN_SPREAD = 2.0**30, 2.0**6
 
 
 class Scale(NamedTuple):
@@ -298,12 +299,11 @@ class _Scaling:
         )
 
     def _factor_for(self, sizes: Array, x: Scaled) -> Array:
-        """Elements share one unless they had their own, or differ vastly."""
+        """Elements share one unless they differ too much."""
         sizes, largest = np.asarray(sizes), np.max(sizes)
         sizes = np.where(sizes > 0, sizes, np.min(sizes, where=sizes > 0, initial=largest))
-        return power_near(
-            sizes if np.ndim(x.factor) or largest > _SPREAD * sizes.min() else largest
-        )
+        spread = _OWN_SPREAD if np.ndim(x.factor) else _SPREAD
+        return power_near(sizes if largest > spread * sizes.min() else largest)
 
     def _times_matrix(self, x: Scaled, node: Node) -> Scaled:
         (matrix, on_the_right), shape = node.detail, x.node.shape

@@ -15,6 +15,8 @@ from ..runtime.weights import weight_bytes
 
 COLUMNS = ("levels", "rotations", "bootstraps", "weights, MiB", "modelled µs")
 
+_A_CALL = 1e-4  # seconds: the checks, the copies into and out of a graph, and its launch
+
 
 class Model(NamedTuple):
     seconds: float
@@ -35,7 +37,7 @@ def modelled(compiled: Compiled, keys: Mapping[int, int], budget: int | None) ->
         machine.bootstrapper(step.detail.slots)
     runner = Runner(schedule, compiled.params, budget)
     seconds = dry_run.seconds(lambda: runner(machine, inputs, 1))
-    return Model(seconds, memory.peak)
+    return Model(seconds + _A_CALL, memory.peak)
 
 
 def rows_by_layer(compiled: Compiled, seconds: float) -> dict[str, dict[str, float]]:

@@ -15,6 +15,7 @@ from ..ckks.evaluator import Evaluator
 from ..compiler.circuit import Constant, Given, Step, Watch, batched, last_uses
 from ..compiler.schedule import Schedule
 from ..compiler.slot_map import SlotMap
+from ..errors import MissingKeyError
 from ..ops import sum_of_products
 from .alarms import Alarm, merged
 from .weights import Weights
@@ -31,6 +32,7 @@ class Executor:
         bootstrapper: for so many slots.
         items: of a batch that the schedule is applied to, with vector v of item i at v * items + i.
         given: makes the plain operands that are only known now.
+        may_descend: results may have fewer levels than the schedule says, to meet the keys.
     """
 
     def __init__(
@@ -40,9 +42,11 @@ class Executor:
         weights: Weights,
         items: int = 1,
         given: Mapping[str, Callable[[], Array]] | None = None,
+        may_descend: bool = False,
     ) -> None:
         self._evaluator, self._bootstrapper = evaluator, bootstrapper
         self._weights, self._items, self._given = weights, items, given or {}
+        self._may_descend = may_descend
         self.alarms: list[Alarm] = []  # of what it has run
 
     def run(self, schedule: Schedule, inputs: Sequence[Ciphertext], what: str) -> list[Ciphertext]:
@@ -55,13 +59,24 @@ class Executor:
                 result = inputs[step.detail]
             else:
                 wanted = None if step.op in _AT_ANY_LEVEL else level
-                result = self.apply(step, *[_at(values[j], wanted) for j in step.sources])
+                result = self._with_its_keys(step, *[_at(values[j], wanted) for j in step.sources])
             values[i] = {result.level: result}
             del result
             for j in {*step.sources, i}:
                 if last[j] == i:
                     del values[j]
         return [_at(values[i], None) for i in outputs]
+
+    def _with_its_keys(self, step: Step, x: Ciphertext, *others: Ciphertext) -> Ciphertext:
+        """An array can have more levels left than a plan foresaw when it chose the keys' own."""
+        try:
+            return self.apply(step, x, *others)
+        except MissingKeyError:
+            levels = (key.level for key in self._evaluator.keys.rotations.values())
+            lower = [level for level in levels if step.levels <= level < x.level]
+            if not (self._may_descend and lower and step.op in ("rotate", "linear")):
+                raise
+        return self._with_its_keys(step, x.at_level(max(lower)))
 
     def apply(self, step: Step, x: Ciphertext, *others: Ciphertext) -> Ciphertext:
         detail = step.detail
@@ -157,7 +172,7 @@ class Executor:
 
 def _at(versions: dict[int, Ciphertext], level: int | None) -> Ciphertext:
     """None asks for the highest."""
-    if level is None:
+    if level is None or level > max(versions):
         return versions[max(versions)]
     if level not in versions:
         versions[level] = versions[min(n for n in versions if n > level)].at_level(level)

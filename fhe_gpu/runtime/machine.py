@@ -54,7 +54,10 @@ class Machine:
         self, schedule: Schedule, inputs: Sequence[Ciphertext], what: str
     ) -> tuple[list[Ciphertext], list[Alarm]]:
         """Inputs may be of other contexts of the same key set."""
-        executor, own = self.executor(), [adopted(x, self.evaluator) for x in inputs]
+        executor, own = (
+            self.executor(may_descend=True),
+            [adopted(x, self.evaluator) for x in inputs],
+        )
         return executor.run(schedule, own, what), executor.alarms
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -72,6 +72,7 @@ CASES = {
     "a far default": (lambda x: np.where(MASK, x, -1e15)[::2], np.full(3, 0.5), (0, 1), 22),
     "equal logits": (wide_softmax, np.full(1000, 6.0), (-6, 6), 14),
     "root": (np.sqrt, np.r_[0, np.geomspace(1e-9, 100, 50)], (0, 100), 15),
+    "roots of columns": (np.sqrt, np.array([[0.1, 3e3, 5]]), (0, [0.1875, 3584, 5.5]), 14),
     "half power": (lambda x: (x @ x) ** 0.5, RNG.uniform(-1, 1, 9), (-1, 1), 14),
     "deviation": (np.std, INCOMES[:64], (0, 2e5), 14),
     "norm": (np.linalg.norm, RNG.uniform(-1e5, 1e5, (4, 3)), (-1e5, 1e5), 14),
@@ -186,6 +187,13 @@ def test_nothing_that_is_sent_shows_the_size_of_values_with_no_interval(ctx):
         assert y.error is pickle.loads(pickle.dumps(y))._held.port.error is None
         headers.add((data := saved(y))[: 8 + int.from_bytes(data[:8], "little")])
     assert len(headers) == 1
+
+
+def test_keys_planned_from_a_shape_serve_whole_numbers_that_need_fewer_levels():
+    plan = fhe.plan(lambda x: (x >= 3).sum(), (8,), interval=(0, 7))
+    ctx = fhe.Context(toy(plan), "cpu")
+    secret = ctx.keygen(plan)
+    assert secret.decrypt((fhe.array(ctx, np.arange(8), interval=(0, 7)) >= 3).sum()) == 5
 
 
 def test_a_near_tie_is_reported(deep):

@@ -36,7 +36,7 @@ def run(plan, function, device, *values, **options):
 
 def test_time_and_memory_follow_the_work():
     one, four = (fhe.plan(lambda x: x * x, (count << 20,)) for count in (1, 4))
-    assert four.seconds == pytest.approx(4 * one.seconds, rel=0.05)
+    assert four.seconds == pytest.approx(4 * one.seconds, rel=0.05, abs=4e-4)
     argument = 16 * one.parameters.limbs(1) << 20
     assert one.key_bytes == four.key_bytes
     assert 2 * argument < one.peak_bytes - one.key_bytes < 40 * argument
@@ -93,6 +93,7 @@ def test_a_deep_function_bootstraps_unless_told_not_to():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:the result is zero")  # eagerly, a loop has its worst case
 def test_a_plan_that_bootstraps(rng):
     values = rng.uniform(0, 0.5, 8)
     plan = fhe.plan(deep, values)
