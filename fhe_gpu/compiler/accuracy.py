@@ -25,6 +25,7 @@ _BOOTSTRAP, _TWO_PASSES = 2.0**-20, 2.0**-29  # of the bound, in the worst slot
 _WORST_SLOT = 10  # deviations
 _LOOSEST = 16  # times its typical size, that a tensor is taken to reach
 _LENGTHS = 18  # of vectors, as powers of two
+_DOUBLES = 2.0**-48  # of the largest element, for the transforms that encode and decode
 _MASKS = 64
 _MOVING = "rearrange", "reshape", "copy", "concatenate", "add", "plus"
 _KEEPING = "rearrange", "reshape", "copy", "conjugate", "real", "within", "watch", "concatenate"
@@ -188,6 +189,8 @@ class Accuracy:
             masks = levels * min(math.prod(node.shape), _MASKS) * (node.op in _MOVING)
             roundings += masks * largest**2 / (2 * self._params.slots)
         error = error.with_noise(roundings * rounding_noise(self._params, slots) ** 2, slots)
+        if math.isfinite(size := self.size(node)):
+            error = error._replace(bias=error.bias + _DOUBLES * size)
         is_known = all(math.isfinite(self.size(x)) for x in node.operands) or math.isfinite(
             error.absolute(1)
         )
@@ -225,7 +228,7 @@ class Accuracy:
                 ), 0.5
             if op == "times":
                 plain = self._trail.levels.get(node, 0) * a_constant
-                encoding = (plain * plain * slots / 12) * bool(np.ndim(detail))
+                encoding = plain * plain * slots / 12  # even a scalar can come as a mask
                 x = x.scaled(float(np.max(abs(detail)))).with_noise(encoding, self._params.slots)
                 return x._replace(bias=x.bias + plain / 2), 0
             if twice:

@@ -27,6 +27,7 @@ from .ranges import Range, along, carried, common_measure, compact, key_of, thro
 _SMALLEST_INPUT, _SMALLEST, _LARGEST = 2.0**-3, 2.0**-5, 4.0
 _FAR = 2.0**8  # times its own size, from which a tensor's distance from zero is an offset
 _GROWN, _HUGE = 2.0**9, 2.0**40  # stored sizes that are worth a level
+_LEFT_GROWN = 2.0**7
 # Between columns, from which each gets a factor of its own, or keeps one.
 _SPREAD, _OWN_SPREAD = 2.0**30, 2.0**6
 
@@ -289,6 +290,8 @@ class _Scaling:
             return Scaled(_times(x.node, np.sign(values)), x.factor * abs(values), offset)
         gains = abs(values) * x.factor
         factor = self._factor_for(gains * x.size if math.isfinite(x.size) else np.max(x.factor), x)
+        if math.isfinite(x.size) and x.size > _GROWN:
+            factor = factor / _LEFT_GROWN  # or the constant would be so small as to lose its digits
         constant = values * x.factor / factor
         return self._shifted(
             Scaled(
