@@ -190,7 +190,10 @@ class Accuracy:
             roundings += masks * largest**2 / (2 * self._params.slots)
         error = error.with_noise(roundings * rounding_noise(self._params, slots) ** 2, slots)
         if math.isfinite(size := self.size(node)):
-            error = error._replace(bias=error.bias + _DOUBLES * size)
+            # A product may first clear an operand's other slots, by a mask that is rounded.
+            clears = levels > 1 and node.op in ("multiply", "variance", "matmul")
+            share = _DOUBLES + clears * 4 * math.sqrt(slots) / 2.0**self._params.scale_bits
+            error = error._replace(bias=error.bias + share * size)
         is_known = all(math.isfinite(self.size(x)) for x in node.operands) or math.isfinite(
             error.absolute(1)
         )
@@ -230,7 +233,7 @@ class Accuracy:
                 plain = self._trail.levels.get(node, 0) * a_constant
                 encoding = plain * plain * slots / 12  # even a scalar can come as a mask
                 x = x.scaled(float(np.max(abs(detail)))).with_noise(encoding, self._params.slots)
-                return x._replace(bias=x.bias + plain / 2), 0
+                return x._replace(bias=x.bias + plain), 0
             if twice:
                 return x.scaled(2 * sizes[0])._replace(relative=2 * x.relative), 0
             return x.scaled(sizes[1]).plus(errors[1].scaled(sizes[0])), 0.5 * max(sizes) ** 2
