@@ -13,6 +13,7 @@ from . import algebra, calls, moving, multiplexing, products, sorting, sums
 from .packed import Packed
 
 _READ_MASKS = "affine", "polynomial", "multiply", "within", "calibrated", "approximation"
+_NAMES = {"times": "multiply", "plus": "add", "within": "bootstraps and alarms"}
 
 
 class Lowered(NamedTuple):
@@ -51,7 +52,7 @@ class Lowering:
     def run(self, outputs: Sequence[Node]) -> list[Packed]:
         for node in walk(outputs):
             if node not in self.values:
-                self.builder.layer = node.layer or self._what or node.op
+                self.builder.layer = node.layer or self._what or _NAMES.get(node.op, node.op)
                 first = len(self.builder.steps)
                 y = self.values[node] = self._lowered(node)
                 steps = self.builder.steps[first:]
