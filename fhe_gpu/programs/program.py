@@ -269,7 +269,12 @@ def _require_fit(argument: Argument, x: Held | graph.Node) -> None:
     """A plan's bootstraps and functions rely on the interval that it was given."""
     name, port, _, ends = argument
     private = x.private if isinstance(x, Held) and isinstance(x.machine, Machine) else None
-    if private and ends and private.hull.radius > 2 * np.max(np.abs(ends[1])):
+    if (
+        private
+        and ends
+        and not port.range.hull.is_finite
+        and private.hull.radius > 2 * np.max(np.abs(ends[1]))
+    ):
         warn(f"the argument {name!r} is larger than the program was made for, so it may be wrong")
     if x.is_complex and not port.is_complex:
         raise ValueError(f"the argument {name!r} must be real, not complex")

@@ -58,7 +58,7 @@ def test_a_plan_runs_in_its_own_layout_with_few_keys(device, name, rng):
     assert plan.upload_bytes == pytest.approx(len(saved(ctx)), abs=64)
 
 
-@pytest.mark.parametrize("name", ["residuals", "centred", "few rows"])
+@pytest.mark.parametrize("name", ["attention", "centred", "few rows"])
 def test_its_keys_also_serve_the_function_itself(device, name, rng):
     function, *shapes = CASES[name]
     plan, values = fhe.plan(function, *shapes), [rng.uniform(-1, 1, shape) for shape in shapes]
