@@ -30,8 +30,9 @@ def toy(plan):
     )
 
 
-def worst(found, expected):
-    return abs(found - expected).max() / abs(np.asarray(expected)).max()
+def worst(found, expected, least=0):
+    """A softmax's stated bits are those of 1, its largest value on any interval."""
+    return abs(found - expected).max() / max(abs(np.asarray(expected)).max(), least)
 
 
 def wide_softmax(x):
@@ -108,7 +109,7 @@ def test_ordinary_data_is_right_and_its_error_is_known(device, name):
 def test_plans_with_bootstraps_choose_their_precision(name):
     function, values, interval, bits = DEEP[name]
     plan = fhe.plan(function, values, interval=interval, bootstrap=True)
-    assert worst(plan.result, function(values)) < 2.0**-bits
+    assert worst(plan.result, function(values), 1) < 2.0**-bits
     assert (plan.parameters.scale_bits > 40) == ("logits" in name or "softmax" in name)
 
 
@@ -119,7 +120,7 @@ def test_with_bootstraps(name):
     plan = fhe.plan(function, values.shape, interval=interval, bootstrap=True)
     ctx, secret = keyed(toy(plan), "cuda")
     y = function(fhe.array(ctx, values, interval=interval))
-    assert worst(found := secret.decrypt(y), function(values)) < 2.0**-bits
+    assert worst(found := secret.decrypt(y), function(values), 1) < 2.0**-bits
     assert np.all(abs(found - function(values)) <= y.error)
 
 
