@@ -8,7 +8,7 @@ from typing import Any
 
 import fhe_gpu as fhe
 from fhe_gpu.profiling import Profile, Usage
-from fhe_gpu.programs.program import Plan, Program
+from fhe_gpu.programs.program import Plan
 
 PAGE = Path(__file__).with_name("api.md")
 
@@ -28,8 +28,8 @@ def page() -> str:
         members.keys() - modules.keys(), key=lambda name: (name.endswith("Error"), name)
     ):
         parts += _entry(name, members[name])
-    parts.append("## What plan, compile and profile give")
-    for kind in (Program, Plan, Profile, Usage):
+    parts.append("## What plan and profile give")
+    for kind in (Plan, Profile, Usage):
         parts += _entry(kind.__name__, kind)
     for prefix, module in modules.items():
         parts += [f"## fhe_gpu.{prefix}", _text(module)]
@@ -49,12 +49,9 @@ def _entry(name: str, x: Any) -> Iterator[str]:
     if x in _CONSTRUCTED:
         yield f"`{name}{_signature(x.__init__)}`"
     yield _text(x)
-    inherits = Program in x.__bases__
-    if inherits:
-        yield "It also has all the members of [Program](#program)."
     fields = [name for name in getattr(x, "__dataclass_fields__", ()) if name[0] != "_"]
     others = [f"`{name}`" for name in fields if f"{name}:" not in x.__doc__ or x in _CONSTRUCTED]
-    for member in () if issubclass(x, Exception) else sorted(vars(x)) if inherits else dir(x):
+    for member in () if issubclass(x, Exception) else dir(x):
         held = inspect.getattr_static(x, member)
         value = getattr(held, "fget", None) or getattr(held, "__func__", held)
         if inspect.isfunction(value) and (member == "__call__" or not member.startswith("_")):

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from ..backend import Array
 from ..files import File
-from ..params.access import scales
 from ..rns import SwitchKey
 from .ciphertext import Ciphertext
 from .container import Container
@@ -48,10 +47,6 @@ def context_of(evaluator: Evaluator) -> Context:
 def secret_key_of(evaluator: Evaluator, coefficients: Array) -> SecretKey:
     """From N ternary coefficients on the host."""
     return SecretKey._from_host(evaluator, coefficients)
-
-
-def scale_of(x: Ciphertext) -> float:
-    return scales(x._evaluator.params)[x.level]
 
 
 def with_words(x: Ciphertext, words: Array, layout: Layout | None = None) -> Ciphertext:

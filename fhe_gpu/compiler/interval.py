@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import numbers
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +16,6 @@ class Interval(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     stated: float = 1.0  # the largest radius that the user gave for anything that it came from
-
-    @classmethod
-    def checked(cls, ends: Any) -> Interval:
-        if np.shape(ends) != (2,) or not all(isinstance(end, numbers.Real) for end in ends):
-            raise TypeError(f"an interval must be two numbers, such as (0, 1), not {ends!r:.40}")
-        low, high = map(float, ends)
-        if not -math.inf < low < high < math.inf:
-            raise ValueError(
-                f"an interval must be finite, with its lower end first, not {low, high}"
-            )
-        return cls(low, high, max(-low, high, 1.0))
 
     @classmethod
     def of(cls, values: Array) -> Interval:

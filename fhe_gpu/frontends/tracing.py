@@ -14,7 +14,8 @@ import numpy as np
 
 from .. import nests
 from ..arrays import EncryptedArray
-from ..arrays.array import is_integral, node_of, plain, traced
+from ..arrays.array import node_of, plain, traced
+from ..arrays.encrypting import is_integral
 from ..arrays.rehearsal import Rehearsal
 from ..arrays.verdict import sizes_of
 from ..backend import Array

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import EncryptedArray
-from ..arrays.array import checked_owner, plain, require_within
+from ..arrays.array import plain
+from ..arrays.encrypting import checked_owner, require_within
 from ..arrays.held import Held
 from ..arrays.stored import VERSION, described_port
 from ..backend import Array

@@ -293,16 +293,24 @@ def simulated(program: Program, values: Sequence[Array]) -> tuple[list[Array], l
 
 
 class Network(Program):
-    """Made by ``fhe.compile``. Inputs and outputs have the batch on their first axis."""
+    """Made by ``fhe.compile``. It is a circuit for ``Context(net.parameters).keygen``.
+
+    Inputs and outputs have the batch on their first axis.
+
+    Attributes:
+        interface: what a client needs, without the weights.
+    """
 
     _name = "net"
 
 
 class Plan(Program):
-    """Made by ``fhe.plan``. Its parameters and keys also serve the function itself, on arrays
-    from ``fhe.array``.
+    """Made by ``fhe.plan``. It is a circuit for ``Context(plan.parameters).keygen``.
+
+    Its parameters and keys also serve the function itself, on arrays from ``fhe.array``.
 
     Attributes:
+        interface: what a client needs, without the weights.
         depth: the levels that the function would use with no bootstrap.
         result: with samples, what the function returns for them, under the same approximations,
             rounding and noise.

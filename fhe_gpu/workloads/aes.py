@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import EncryptedArray
-from ..arrays.array import checked_owner
+from ..arrays.encrypting import checked_owner
 from ..arrays.held import Held
 from ..backend import Array
 from ..checks import flag

@@ -214,3 +214,16 @@ def test_diagonals_are_in_proportion_to_the_work(layer, shape, most):
 def test_batch_norm_without_weights():
     make = lambda: nn.Sequential(normalised(nn.BatchNorm2d, 4), nn.BatchNorm2d(4, affine=False))  # noqa: E731
     check(*compiled(make, IMAGE, parameters=insecure(1)), "cpu", 20)
+
+
+def test_a_networks_methods_take_their_released_keywords(tmp_path):
+    net, batch, expected = compiled(*MODELS["linear"])
+    ctx = fhe.Context(net.parameters, "cpu")
+    secret = ctx.keygen(net)
+    net.save(file=tmp_path / "net")
+    twin = fhe.load(tmp_path / "net")
+    assert isinstance(twin, fhe.nn.Network) and twin.summary() == net.summary()
+    for owner in (net, twin.interface):
+        found = secret.decrypt(twin(x=owner.encrypt(ctx=ctx, batch=batch)))
+        assert precision_bits(found, expected) > 20
+    assert precision_bits(net.simulate(batch=batch), expected) > 20
