@@ -380,6 +380,9 @@ class _Scaling:
             polynomials=polynomials, interval=Interval(low / factor, high / factor), claim=claim
         )
         argument = _plus(_times(x.node, x.factor * slope), x.offset * slope + shift)
+        if (shift, slope) != (0, 1) and not (known.hull.is_finite or argument.is_complex):
+            # The domain says more than the power of two that bounds values with no interval.
+            argument = graph.within(argument, Range.between(*sorted(first.window.real)))
         return Scaled(graph.composed(argument, stored), factor)
 
 
