@@ -257,6 +257,7 @@ class EncryptedArray(Container):
     __abs__ = _through(np.absolute)
     dot, max, min = _through(np.dot), _through(np.max), _through(np.min)
     argmax, argmin, clip = _through(np.argmax), _through(np.argmin), _through(np.clip)
+    cumsum = _through(np.cumsum)
     ravel = flatten = _through(np.ravel)
     squeeze, swapaxes = _through(np.squeeze), _through(np.swapaxes)
 

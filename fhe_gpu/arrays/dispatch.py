@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler import graph
-from . import iterations, ordering, smooth
+from . import einsum, iterations, ordering, smooth, statistics
 from .array import EncryptedArray, operand, operation
 from .notes import ends_of, known
 from .numpy_calls import HANDLERS, RSQRT
@@ -229,6 +229,11 @@ _OTHERS: dict[Any, Any] = {
     **dict.fromkeys([np.logical_or, np.bitwise_or], _logical(lambda a, b: a + b - a * b)),
     **dict.fromkeys([np.logical_xor, np.bitwise_xor], _logical(lambda a, b: a + b - a * b * 2)),
     **dict.fromkeys([np.logical_not, np.invert], _logical(lambda a: 1 - a)),
+    np.einsum: einsum.einsum,
+    np.cumsum: statistics.cumsum,
+    np.average: statistics.average,
+    np.cov: statistics.cov,
+    np.pad: statistics.pad,
     np.std: _std,
     np.linalg.norm: _norm,
     RSQRT: smooth.rsqrt,
