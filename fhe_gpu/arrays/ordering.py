@@ -27,25 +27,40 @@ from .notes import Ends, ends_of, known, on_interval, standing_for
 BITS = 10
 SORT_BITS = 12
 
-_FINEST_GAP = 17.0  # bits, for whole numbers
+_FINEST_GAP, _FINEST_AT_LARGE_SCALES = 17.0, 24.0  # bits, for whole numbers
+_NOISE_AT_LARGE_SCALES = 2.0**-28
+_FITTED_GAP = 18.0  # bits, the most that Remez's exchange is given
 _MARGIN = 2.0**-7  # of the radius: an operand's error beyond this decides too many signs
 _NOISE = 4.0
+
+
+def finest_gap() -> float:
+    """In bits, that the noise lets a sign resolve."""
+    return _FINEST_GAP if setting.get().noise > _NOISE_AT_LARGE_SCALES else _FINEST_AT_LARGE_SCALES
+
+
+def _stages(gap_bits: float, error_bits: float) -> list[Chebyshev]:
+    """The first is linear near zero, so repeating it closes in on any gap."""
+    if gap_bits <= _FITTED_GAP:
+        return list(sign_polynomials(gap_bits, error_bits))
+    first = sign_polynomials(_FITTED_GAP, error_bits)[0]
+    return [first, *_stages(min(gap_bits - math.log2(first.deriv()(0)), gap_bits - 1), error_bits)]
 
 
 @cache
 def _errors(gap_bits: float, error_bits: float) -> tuple[float, float]:
     """The largest of the sign beyond its gap, and of x times it anywhere."""
     x = y = np.r_[np.geomspace(2.0 ** -(gap_bits + 6), 1, 4000), np.linspace(0.01, 1, 4000)]
-    for poly in sign_polynomials(gap_bits, error_bits):
+    for poly in _stages(gap_bits, error_bits):
         y = poly(y)
     return 1.05 * float(abs(y - 1)[x >= 2.0**-gap_bits].max()), 1.05 * float((x * abs(y - 1)).max())
 
 
-def _signs(
+def signs(
     what: str, x: EncryptedArray, gap_bits: float, error_bits: float, low: float
 ) -> EncryptedArray:
     """1 for positive values, and ``low`` for negative ones."""
-    polynomials, radii = list(sign_polynomials(gap_bits, error_bits)), _radii(x)
+    polynomials, radii = _stages(gap_bits, error_bits), _radii(x)
     polynomials[-1] = polynomials[-1] * ((1 - low) / 2) + (1 + low) / 2
     if np.ndim(radii):
         x, radii = x * (1 / radii), 1.0
@@ -67,7 +82,7 @@ def _step(what: str, x: EncryptedArray, bits: int, low: float) -> EncryptedArray
         "bias": _errors(bits, bits + 1)[0],
         "limit": _radii(x) * _MARGIN,
     }
-    y = _signs(what, x, bits, bits + 1, low)
+    y = signs(what, x, bits, bits + 1, low)
     return standing_for(what, None, x, y, bits, slope=0.0, noise=_NOISE, **facts)
 
 
@@ -95,18 +110,14 @@ def _exceeds_zero(
     gap_bits, is_too_fine = bits + (1.0 if generous else 0.5), False
     if grid:
         needed = math.ceil(2 * math.log2(2 * float(np.max(radii)) / grid + 1)) / 2
-        is_too_fine = needed > (_FINEST_GAP if generous else gap_bits)
+        is_too_fine = needed > (finest_gap() if generous else gap_bits)
         gap_bits = gap_bits if is_too_fine else needed
     most = sum(map(levels_of, sign_polynomials(bits, bits + 1 + finer)))
-    fitting = (
-        e
-        for e in (20, 17)
-        if generous or sum(map(levels_of, sign_polynomials(gap_bits, e))) <= most
-    )
+    fitting = (e for e in (20, 17) if generous or sum(map(levels_of, _stages(gap_bits, e))) <= most)
     error_bits = max(next(fitting, 0), bits + 1 + finer)
     gap = radii / (2.0**gap_bits - 1)
     shifted = known(x + (-gap if strictly else gap), -radii - gap, radii + gap)
-    y = known(_signs(what, shifted, gap_bits, error_bits, 0), 0, 1, grid=1.0)
+    y = known(signs(what, shifted, gap_bits, error_bits, 0), 0, 1, grid=1.0)
     facts = {
         "bias": _errors(gap_bits, error_bits)[0] / 2,
         "limit": 0.0 if is_too_fine else gap / 8 if grid else radii * _MARGIN,
@@ -115,10 +126,10 @@ def _exceeds_zero(
 
 
 @operation("a comparison")
-def exceeds(a: Any, b: Any, strictly: bool) -> EncryptedArray:
+def exceeds(a: Any, b: Any, strictly: bool, bits: int = BITS) -> EncryptedArray:
     """``a > b`` or ``a >= b``."""
     a, b = _pair("a comparison", a, b, None, BITS)
-    return _exceeds_zero("a comparison", a - b, strictly)
+    return _exceeds_zero("a comparison", a - b, strictly, bits)
 
 
 @operation("a comparison")
@@ -130,7 +141,7 @@ def _ramp(what: str, x: EncryptedArray, bits: int, low: float) -> EncryptedArray
     """x where it is positive, and ``low`` times x elsewhere."""
     radii, (least, most) = _radii(x), ends_of(x)
     y = known(
-        x * _signs(what, x, bits, bits + 1, low), 0, np.maximum(np.maximum(most, low * least), 0)
+        x * signs(what, x, bits, bits + 1, low), 0, np.maximum(np.maximum(most, low * least), 0)
     )
     return standing_for(
         what,
@@ -206,7 +217,7 @@ def amax(
         while (n := y.shape[each]) > 1:
             first, rounds = y[_at(each, slice((n + 1) // 2))], rounds + 1
             difference = y[_at(each, slice(n // 2, n))] - first
-            y = known(first + _signs("max", difference, bits, bits + 1, 0) * difference, low, high)
+            y = known(first + signs("max", difference, bits, bits + 1, 0) * difference, low, high)
     y = standing_for(
         "max",
         lambda values: values.max(axes, keepdims=True),

@@ -183,7 +183,8 @@ class Accuracy:
         if len(errors) < len(node.operands) or node.op == "call":
             return None
         error, roundings = self._propagated(node, errors)
-        roundings += (levels := self._trail.levels.get(node, 0))
+        levels = self._trail.levels.get(node, 0) * (node.op != "inner products")
+        roundings += levels
         if levels and math.isfinite(largest := max(map(self.size, node.operands))):
             # Masks and diagonals are rounded too, in every slot, which shows beside large values.
             masks = levels * min(math.prod(node.shape), _MASKS) * (node.op in _MOVING)
@@ -252,6 +253,19 @@ class Accuracy:
                 * (factor != 1)
             )
             return x._replace(relative=x.relative + rounded), min(n - 1, slots) * factor**2
+        if op == "inner products":
+            flat = [error.flat(size) for error, size in zip(errors, sizes, strict=True)]
+            terms = (
+                flat[t[0]].scaled(sizes[t[1]]).plus(flat[t[1]].scaled(sizes[t[0]]))
+                if t[1:]
+                else flat[t[0]]
+                for t in detail
+            )
+            x, n = max(terms, key=lambda error: error.absolute(1)), counts[0]
+            # Each sum leaks into the others, by the rounding of its mask.
+            leak = count * max(sizes) ** 4 * n * n * 2.0 ** (-2 * self._params.scale_bits) * 32
+            x = x.scaled(n, math.sqrt(2 * n)).with_noise(leak, slots)
+            return x._replace(tolerance=math.inf), 4 * n
         if op == "matmul" and detail is None:
             n = node.operands[0].shape[-1]
             each = (

@@ -200,6 +200,13 @@ def range_of(node: Node, operands: Sequence[Range]) -> Range:
 
 def _ends(node: Node, x: Range, *others: Range) -> tuple[Array, Array, float, float]:
     op, detail, shape = node.op, node.detail, node.operands[0].shape
+    if op == "approximation" and detail.tolerance == math.inf:
+        return x.low, x.high, x.typical, 0.0  # its reader judges it, and rounds it
+    if op == "inner products":
+        hulls, n = [each.hull for each in (x, *others)], shape[0]
+        terms = (hulls[t[0]].times(hulls[t[1]]) if t[1:] else hulls[t[0]] for t in detail)
+        low, high = np.array([term[:2] for term in terms]).T
+        return low * n, high * n, math.inf, 0.0
     if op in _KEEPING:
         return x.low, x.high, x.typical, x.grid
     if op in ("add", "plus", "multiply", "times"):

@@ -194,6 +194,10 @@ class _Scaling:
                 return Scaled(same(a.node, b.node), compact(a.factor * b.factor))
             case "matmul":
                 return self._times_matrix(x, node)
+            case "inner products":
+                parts = [_even(self._factor(each), [0]) for each in (x, *others)]
+                factors = [math.prod(parts[i].factor for i in term) for term in detail]
+                return Scaled(same(*(each.node for each in parts)), compact(np.array(factors)))
             case "polynomial":
                 return self._polynomial(x, detail, node.operands[0].range)
             case "sort":
