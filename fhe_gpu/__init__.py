@@ -14,6 +14,7 @@ from .errors import (
     MissingKeyError,
     ParameterError,
 )
+from .frames import EncryptedColumn, EncryptedStatistic, EncryptedTable, table
 from .frontends.functions import plan
 from .frontends.networks import compile
 from .loading import load
@@ -30,6 +31,9 @@ __all__ = [
     "DepthError",
     "DeviceError",
     "EncryptedArray",
+    "EncryptedColumn",
+    "EncryptedStatistic",
+    "EncryptedTable",
     "FHEError",
     "FormatError",
     "KeyMismatchError",
@@ -51,6 +55,7 @@ __all__ = [
     "polyval",
     "profile",
     "stack",
+    "table",
     "workloads",
 ]
 

@@ -1,5 +1,6 @@
 """Reads what ``save`` wrote, trusting nothing in it."""
 
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from .files import File, Reader, Tensor, reading
 from .files.container import damaged
 from .files.paths import SECRET_KIND
 from .files.pools import ReadPools, tensors_of
+from .frames.labelled import TABLE_KIND, array_tensors
+from .frames.stored import read_labelled
 from .params import Parameters, stored
 from .params.access import top_level
 from .programs.format1 import NETWORK_INTERFACE_KIND, NETWORK_KIND, old_interface, old_network
@@ -50,7 +53,7 @@ def load(
     allow_insecure: bool = False,
     **options: Any,
 ) -> Any:
-    """The context, secret key, ciphertext, array or program in a path or binary file object.
+    """The context, secret key, ciphertext, array, table or program in a path or binary file object.
 
     Args:
         context: the one that a ciphertext or secret key is to belong to. Without it, they join a
@@ -109,6 +112,7 @@ def contents(reader: Reader) -> Contents:
         SECRET_KIND: _secret,
         "ciphertext": _ciphertext,
         "array": _array,
+        TABLE_KIND: _table,
         INTERFACE_KIND: _interface,
         PROGRAM_KIND: _interface,
         NETWORK_INTERFACE_KIND: _interface,
@@ -235,6 +239,26 @@ def _array(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
             return EncryptedArray(read_rest(evaluator, data))
 
     return facts | {"shape": shape}, read
+
+
+def _table(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
+    described = reader.description
+    sizes = [between("an array's size", size, 1, 1 << 48) for size in described["sizes"]]
+    between("the number of arrays", len(sizes), 1, MOST_ITEMS)
+    reader.expect(array_tensors(sizes))
+
+    def read_array(size: int, evaluator: Evaluator) -> Any:
+        inner = Reader(io.BytesIO(reader.read(size, "U8")))
+        if inner.kind != "array" or (own := contents(inner))[:2] != (params, described["key_set"]):
+            raise damaged("a column is not an array of its table's key set")
+        return own.read(evaluator)
+
+    def read(evaluator: Evaluator) -> Any:
+        arrays = [read_array(size, evaluator) for size in sizes]
+        with _as_damage():
+            return read_labelled(described["labels"], arrays, [x.shape for x in arrays])
+
+    return {"arrays": len(sizes)}, read
 
 
 def _interface(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:

@@ -8,6 +8,7 @@ from ..errors import DeviceError
 
 _EXTRAS = {
     "cupy": "cuda",
+    "pandas": "tables",
     "sklearn": "demo",
     "distributed": "dask",
     "matplotlib.pyplot": "plot",

@@ -151,6 +151,8 @@ def _signature(x: Any, opaque: list[object]) -> object:
         return _Form.of(x)
     if isinstance(x, Container):
         return x._facts(), *map(_Form.of, x._ciphertexts)
+    if isinstance(x, nests.Branch):
+        return repr(nests.description_of(x)), *(_signature(y, opaque) for y in nests.leaves(x))
     if nests.is_nest(x):
         return type(x), *(_signature(y, opaque) for y in (x.items() if type(x) is dict else x))
     try:

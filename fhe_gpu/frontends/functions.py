@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -50,6 +50,8 @@ class _Candidate(NamedTuple):
             np.max((port.absolute_error + port.error.relative * size) / size)
             * TOLERANCE
             / port.error.tolerance
+            if math.isfinite(port.error.bias)
+            else math.inf
             for port, size in zip(ports, sizes, strict=True)
             if port.error and np.all(size > 0) and np.all(np.isfinite(size)) and not port.is_exact
         )
@@ -60,6 +62,8 @@ def plan(
     fn: Callable[..., Any],
     *shapes: Any,
     interval: Any = None,
+    intervals: Mapping[Any, Any] | None = None,
+    complete: bool | Collection[Any] = False,
     bootstrap: bool | None = None,
     scale_bits: int | None = None,
 ) -> Plan:
@@ -69,10 +73,14 @@ def plan(
 
     Args:
         shapes: for each argument, a tuple for a real array of that shape, or sample values.
+            An encrypted table stands for any with its rows and columns.
         interval: where the arguments' values lie, as for ``fhe.array``; or a dict with one for each
             argument's name. Without it, samples give one that is about twice as wide as they are.
             With shapes alone, bootstraps assume (-1, 1), and otherwise ``encrypt`` takes whatever
             the results have room for.
+        intervals: by column, as for ``fhe.table``. With it, a data frame is the sample of a table,
+            and gives an interval to any column that has none. Without it, a frame is an array.
+        complete: as for ``fhe.table``.
         bootstrap: by default, if the depth does not fit a ring of 2^16, or if the values' interval
             is known and bootstraps are clearly cheaper.
         scale_bits: by default 40, or 50 or 58 if a function's stated bits or a result's first 13
@@ -85,7 +93,7 @@ def plan(
         raise TypeError("plan takes a function, and a shape or sample values for each argument")
     bootstrap = None if bootstrap is None else flag("bootstrap", bootstrap)
     function, (first, *finer) = (
-        Function(fn, shapes, interval),
+        Function(fn, shapes, interval, intervals, complete),
         _SCALES if scale_bits is None else [scale_bits],
     )
     best = _cheapest(function, bootstrap, first)
@@ -236,6 +244,7 @@ def _program(function: Function, best: _Candidate) -> Plan:
     ):
         arguments.append(Argument(name, port, level, ends or (-best.radius, best.radius)))
     signature = Signature(arguments, [y.shape for y in trace.outputs], batched=False)
+    signature = signature._replace(forms=function.forms)
     return Plan(
         compiled, Interface(compiled.params, keys, signature), trace.structure, depth=best.depth
     )

@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..arrays.encrypting import is_integral
 from ..arrays.rehearsal import Rehearsal
 from ..arrays.verdict import sizes_of
 from ..backend import Array
+from ..backend.libraries import is_instance
 from ..checks import integer
 from ..ckks.container import gathered
 from ..compiler import graph
@@ -29,6 +31,8 @@ from ..compiler.placement import Placement, Shape
 from ..compiler.ports import Port
 from ..compiler.ranges import Range
 from ..compiler.scaling import Scaled, scaled
+from ..frames import EncryptedTable, forms
+from ..frames.schema import Schema
 from ..programs.saving import Output
 
 Ends = tuple[Any, Any] | None
@@ -49,18 +53,36 @@ class Trace(NamedTuple):
 
 
 class Function:
-    def __init__(self, fn: Callable[..., Any], shapes: Sequence[Any], interval: Any) -> None:
-        self._fn, self._given = fn, [_argument(x) for x in shapes]
+    """Of arrays alone: a table stands for all of its own.
+
+    Attributes:
+        forms: of the arguments as users give them, if any is a table.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        shapes: Sequence[Any],
+        interval: Any,
+        intervals: Mapping[Any, Any] | None = None,
+        complete: bool | Collection[Any] = False,
+    ) -> None:
+        names = _names(fn, len(shapes))
+        if isinstance(interval, Mapping) and not interval.keys() <= set(names):
+            raise ValueError(f"interval names {list(interval)}, but the arguments are {names}")
+        schemas = _schemas(shapes, intervals, complete)
+        self.forms = list(zip(names, schemas, strict=True)) if any(schemas) else []
+        parts = [
+            part
+            for name, x, schema in zip(names, shapes, schemas, strict=True)
+            for part in _parts(name, x, schema, interval)
+        ]
+        self.names, shapes, self._stated, self._whole = map(list, zip(*parts, strict=True))
+        self._fn = partial(_on_tables, fn, self.forms) if self.forms else fn
+        self._given = [_argument(x) for x in shapes]
         if len({values is None for _, values in self._given}) > 1:
             raise TypeError("give sample values for all the arguments or for none")
         self.samples = None if self._given[0][1] is None else [values for _, values in self._given]
-        self._whole = [self.samples is not None and is_integral(x) for x in shapes]
-        self.names = _names(fn, len(shapes))
-        if isinstance(interval, Mapping) and not interval.keys() <= set(self.names):
-            raise ValueError(f"interval names {list(interval)}, but the arguments are {self.names}")
-        self._stated: list[Ends] = [
-            interval.get(name) if isinstance(interval, Mapping) else interval for name in self.names
-        ]
         self._ends = self._inferred(off_zero=False)
         try:
             if self.samples is not None and any(ends is None for ends in self._stated):
@@ -172,6 +194,44 @@ class Function:
                         f"{node.detail.what} expects values in {known}, but gets {found}"
                     )
         return [sizes[node] for node in trace.outputs], list(dict.fromkeys(problems))
+
+
+def _schemas(
+    given: Sequence[Any], intervals: Mapping[Any, Any] | None, complete: bool | Collection[Any]
+) -> list[Schema | None]:
+    """A data frame is a table if there are intervals by column, and else an array."""
+    frames = [x for x in given if is_instance(x, "pandas", "DataFrame") and intervals is not None]
+    if not frames and (intervals is not None or complete):
+        raise TypeError("intervals= makes tables of data frames, and complete= goes with it")
+    complete = [complete] if isinstance(complete, str) else complete
+
+    def schema(x: Any) -> Schema | None:
+        if not any(x is frame for frame in frames):
+            return Schema.like(x) if isinstance(x, EncryptedTable) else None
+
+        def own(names: Any) -> list[Any]:
+            """With those that no frame has, which are refused."""
+            return [name for name in names if name in x or not any(name in f for f in frames)]
+
+        stated = {name: (intervals or {})[name] for name in own(intervals)}
+        listed = complete if isinstance(complete, bool) else own(complete)
+        return Schema.of(x, stated, listed, partial(_around, off_zero=False))
+
+    return list(map(schema, given))
+
+
+def _parts(name: str, x: Any, schema: Schema | None, interval: Any) -> list[tuple[Any, ...]]:
+    """The name, the shape or samples, and the ends of each array, and whether it is whole."""
+    if schema is None:
+        ends = interval.get(name) if isinstance(interval, Mapping) else interval
+        return [(name, x, ends, not isinstance(x, tuple | int) and is_integral(x))]
+    given = [len(x)] * len(schema.parts) if isinstance(x, EncryptedTable) else schema.flattened(x)
+    pairs = zip(schema.parts, given, strict=True)
+    return [(name + suffix, own, ends, whole) for (suffix, ends, whole), own in pairs]
+
+
+def _on_tables(fn: Callable[..., Any], own: forms.Forms, *arrays: Any) -> Any:
+    return fn(*forms.gathered(own, arrays).values())
 
 
 def _evaluated(trace: Trace, values: Sequence[Array]) -> Iterator[tuple[Node, Array]]:

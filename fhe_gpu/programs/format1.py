@@ -67,7 +67,7 @@ def old_network(reader: Reader, params: Parameters) -> tuple[Signature, Callable
     bootstraps = _bootstraps(reader.description, params)
 
     def read() -> Network:
-        (argument,), (shape,), _, pack, _ = signature
+        (argument,), (shape,), _, pack, *_ = signature
         circuit, chosen = _circuit(reader, params.slots // pack, pack, bootstraps)
         output = Port(Placement.spaced(shape, shape, params.slots // pack), False, False)
         compiled = Compiled(Lowered(circuit, [argument.port], [output]), params, chosen, [0])

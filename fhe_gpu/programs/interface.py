@@ -26,6 +26,7 @@ from ..compiler.ports import Port
 from ..errors import ParameterError, warn
 from ..files import File
 from ..files.pools import Pools, tensors_of
+from ..frames.forms import Forms, described_forms, flattened, gathered
 from ..params import Parameters
 from ..runtime.machine import machine_of
 
@@ -47,10 +48,16 @@ class Signature(NamedTuple):
     batched: bool  # the ports are those of one item, whose first axis has length 1
     pack: int = 1
     by_name: bool = False  # the arguments came in a dict
+    forms: Forms = ()  # of the arguments as users give them, if those are not all arrays
 
     def bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each argument. Several may also come in one tuple or dict."""
-        names = [argument.name for argument in self.arguments]
+        is_flat = len(args) == len(self.arguments) and {*map(type, args)} == {EncryptedArray}
+        if not self.forms or is_flat:
+            return self._bound([argument.name for argument in self.arguments], args, kwargs)
+        return flattened(self.forms, self._bound([name for name, _ in self.forms], args, kwargs))
+
+    def _bound(self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         if len(args) == 1 and not kwargs and isinstance(args[0], Mapping):
             args, kwargs = [], args[0]
         elif len(args) == 1 and not kwargs and len(names) > 1 and isinstance(args[0], tuple | list):
@@ -179,6 +186,7 @@ class Interface:
             whole = signature.port(port, len(x) if signature.batched else None)
             data = ctx.encrypt(signature.vectors(port, x), level=level)
             arrays[name] = EncryptedArray(Held(machine, data, whole))
+        arrays = gathered(signature.forms, list(arrays.values())) if signature.forms else arrays
         if signature.by_name:
             return arrays
         return tuple(arrays.values()) if len(arrays) > 1 else arrays.popitem()[1]
@@ -226,7 +234,7 @@ def signature_of(interface: Interface) -> Signature:
 
 
 def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
-    arguments, output_shapes, batched, pack, by_name = interface._signature
+    arguments, output_shapes, batched, pack, by_name, forms = interface._signature
     return {
         "arguments": [
             [
@@ -241,5 +249,6 @@ def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
         "batched": batched,
         "pack": pack,
         "by_name": by_name,
+        "forms": described_forms(forms),
         "keys": list(interface.rotation_steps.items()),
     }

@@ -34,6 +34,8 @@ from ..compiler.ports import Port
 from ..compiler.slot_map import SlotMap
 from ..errors import FormatError
 from ..files.pools import ReadPools
+from ..frames.forms import read_forms
+from ..frames.stored import read_labelled
 from ..params import Parameters
 from ..tables import printable
 from .interface import Argument, Interface, Signature, signature_of
@@ -75,6 +77,7 @@ def read_interface(described: dict[str, Any], params: Parameters, pools: ReadPoo
         flag("batched", described["batched"]),
         read_pack(described["pack"], params),
         flag("by_name", described["by_name"]),
+        read_forms(described.get("forms", ["tuple"]), len(arguments)),
     )
     shapes = [*(x.port.placement.shape for x in arguments), *signature.output_shapes]
     if (
@@ -142,7 +145,7 @@ def read_program(described: dict[str, Any], interface: Interface, pools: ReadPoo
         for level, x in zip(compiled.schedule.input_levels, signature.arguments, strict=True)
     ):
         raise ValueError("an input's level is too low")
-    structure = _structure(described["results"], len(ends))
+    structure = _structure(described["results"], signature.output_shapes)
     return (Network if signature.batched else Plan)(compiled, interface, structure)
 
 
@@ -263,12 +266,15 @@ def _text(value: Any) -> str:
     return value
 
 
-def _structure(described: Any, outputs: int) -> Any:
+def _structure(described: Any, outputs: Sequence[Shape]) -> Any:
     kind, content = described
     if kind == "output":
-        return Output(between("an output", content, 0, outputs - 1))
+        return Output(between("an output", content, 0, len(outputs) - 1))
+    if kind == "table":
+        arrays = [_structure(["output", number], outputs) for number in content[1]]
+        return read_labelled(content[0], arrays, [outputs[y.number] for y in arrays])
     if kind == "dict":
-        return {_structure(key, 0): _structure(entry, outputs) for key, entry in content}
+        return {_structure(key, ()): _structure(entry, outputs) for key, entry in content}
     if kind == "value":
         return content
     return {"list": list, "tuple": tuple}[kind](_structure(entry, outputs) for entry in content)

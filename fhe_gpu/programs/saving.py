@@ -94,6 +94,8 @@ def _structure(x: Any) -> Any:
         return ["output", x.number]
     if type(x) is dict:
         return ["dict", [[_structure(part) for part in item] for item in x.items()]]
+    if isinstance(x, nests.Branch):
+        return ["table", [nests.description_of(x), [y.number for y in nests.leaves(x)]]]
     if nests.is_nest(x):
         return ["list" if type(x) is list else "tuple", [_structure(entry) for entry in x]]
     if x is None or type(x) in (bool, int, float, str):

@@ -10,6 +10,7 @@ from ..graph import Node, walk
 from ..placement import Placement
 from ..ports import Port
 from . import algebra, calls, moving, multiplexing, products, sorting, sums
+from .inner_products import inner_products
 from .packed import Packed
 
 _READ_MASKS = "affine", "polynomial", "multiply", "within", "calibrated", "approximation"
@@ -113,6 +114,8 @@ class Lowering:
                 return multiplexing.affine([x, *others], detail, shape)
             case "polynomial":
                 return x.composed(detail)
+            case "inner products":
+                return inner_products([x, *others], detail)
             case "sort":
                 return sorting.sort(x, *detail)
             case "within" | "watch":
