@@ -118,6 +118,10 @@ def contents(reader: Reader) -> Contents:
         NETWORK_INTERFACE_KIND: _interface,
         NETWORK_KIND: _network,
     }
+    if "multiparty" in reader.kind:
+        raise FormatError(
+            f"the file holds a {reader.kind!r:.40}. Give it to the classes of fhe.multiparty."
+        )
     if reader.kind not in kinds:
         raise FormatError(
             f"the file holds a {reader.kind!r:.40}, which this fhe_gpu does not know. Upgrade it."

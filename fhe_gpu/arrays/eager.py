@@ -10,6 +10,7 @@ from ..circuits.approximation import require_precision_for_signs
 from ..compiler.accuracy import Accuracy, Error, ranges_of, reach
 from ..compiler.bootstraps import Prices, cheapest, levels_of
 from ..compiler.circuit import Circuit
+from ..compiler.flooding import with_noise
 from ..compiler.graph import Node, walk
 from ..compiler.lowering import Lowering
 from ..compiler.ports import Port
@@ -77,6 +78,7 @@ def compiled(what: str, inputs: Mapping[Held, Node], outputs: Sequence[Node]) ->
             given |= {stored[x]: _after_a_bootstrap(x) for x in inputs if x.refreshed is not None}
         accuracy = Accuracy(params, nodes, trail, given, private, chosen)
         errors, ranges = accuracy.errors, accuracy.ranges
+        ports = with_noise(params, circuit, [x.port for x in inputs], ports)
     else:
         ranges = ranges_of(nodes, private)
     described = []

@@ -91,7 +91,7 @@ def described_port(port: Port, pools: Pools) -> dict[str, Any]:
         "typical": _finite_or_none(port.typical),
         "error": error
         and list(map(_finite_or_none, (*error[:2], error.tolerance, *error.variances))),
-    }
+    } | ({"noise": [port.noise, _finite_or_none(port.reach)]} if port.noise < math.inf else {})
 
 
 def read_numbers(described: Any, shape: Shape, pools: ReadPools) -> Array:
@@ -133,6 +133,7 @@ def read_port(described: Any, params: Parameters, pools: ReadPools) -> Port:
         scale,
         _size(described["typical"]),
         error,
+        *map(_size, described.get("noise", ())),
     )
 
 

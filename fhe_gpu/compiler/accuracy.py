@@ -55,7 +55,7 @@ def _deviation(scale_bits: int, log_n: int, slots: int) -> float:
 
 
 def rounding_noise(params: Parameters, slots: int) -> float:
-    return _deviation(params.scale_bits, params.log_n, slots)
+    return _deviation(params.scale_bits, params.log_n, slots) * math.sqrt(params.parties)
 
 
 def bootstrap_error(params: Parameters) -> float:

@@ -30,6 +30,9 @@ class Port(NamedTuple):
     scale: Scale = Scale()
     typical: float = np.inf
     error: Error | None = None
+    # Under a joint key, bounds on the noise and on the size of any slot; see flooding.py.
+    noise: float = np.inf
+    reach: float = np.inf
 
     @classmethod
     def fresh(
@@ -37,7 +40,12 @@ class Port(NamedTuple):
     ) -> Port:
         """Of values that are to be encrypted."""
         error = Error.fresh(params, placement.slots) if params else None
-        return cls(placement, is_complex, True, known, Scale.of(known), error=error)
+        port = cls(placement, is_complex, True, known, Scale.of(known), error=error)
+        return port.encrypted(params) if params else port
+
+    def encrypted(self, params: Parameters) -> Port:
+        """With the noise of a fresh ciphertext, which is only followed for several parties."""
+        return self._replace(noise=1.0) if params.parties > 1 else self
 
     def reading(self, known: Range, scale: Scale, typical: float, error: Error | None) -> Port:
         return self._replace(range=known, scale=scale, typical=typical, error=error)

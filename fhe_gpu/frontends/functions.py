@@ -14,6 +14,7 @@ from ..arrays.rehearsal import Rehearsal
 from ..checks import flag
 from ..compiler import search
 from ..compiler.accuracy import TOLERANCE, Accuracy, Error, Setting, ranges_of, reach
+from ..compiler.flooding import with_flood, with_noise
 from ..compiler.graph import Node, walk
 from ..compiler.keys import Demand
 from ..compiler.lowering.calls import TooFewSlots
@@ -21,7 +22,9 @@ from ..compiler.ports import Port
 from ..compiler.ranges import Range
 from ..errors import DepthError, ParameterError, warn
 from ..params import Parameters
-from ..params.chain import HEADROOM_BITS
+from ..params.access import shared_by
+from ..params.chain import FLOODING_SCALES, HEADROOM_BITS
+from ..params.parameters import checked_parties
 from ..params.security import RING_SIZES
 from ..programs.interface import Argument, Interface, Signature
 from ..programs.program import Plan, simulated
@@ -66,6 +69,7 @@ def plan(
     complete: bool | Collection[Any] = False,
     bootstrap: bool | None = None,
     scale_bits: int | None = None,
+    parties: int = 1,
 ) -> Plan:
     """Compile a function of encrypted arrays, and find the smallest secure parameters for it.
 
@@ -85,6 +89,9 @@ def plan(
             is known and bootstraps are clearly cheaper.
         scale_bits: by default 40, or 50 or 58 if a function's stated bits or a result's first 13
             need that.
+        parties: how many share the key, for ``fhe.multiparty``. With several, it takes no
+            bootstraps, clears its results' hidden slots, and counts the flooding in its errors.
+            Its scale is then from 75 to 120 bits.
 
     Raises:
         ParameterError: no secure parameters are deep enough.
@@ -92,10 +99,14 @@ def plan(
     if not callable(fn) or not shapes:
         raise TypeError("plan takes a function, and a shape or sample values for each argument")
     bootstrap = None if bootstrap is None else flag("bootstrap", bootstrap)
+    is_joint = checked_parties(parties, 0, bool(bootstrap)) > 1
+    bootstrap, scales = (False, FLOODING_SCALES) if is_joint else (bootstrap, _SCALES)
     function, (first, *finer) = (
-        Function(fn, shapes, interval, intervals, complete),
-        _SCALES if scale_bits is None else [scale_bits],
+        Function(fn, shapes, interval, intervals, complete, parties),
+        scales if scale_bits is None else [scale_bits],
     )
+    if is_joint and not function.has_ranges:
+        raise ValueError("the flooding is sized from the values' intervals. Pass interval=.")
     best = _cheapest(function, bootstrap, first)
     sizes, problems = function.examined(best.trace)
     for bits in finer if function.has_ranges else ():
@@ -111,11 +122,12 @@ def plan(
         outputs, found = simulated(program, function.samples)
         program.result = nests.replaced(Output, lambda y: outputs[y.number], best.trace.structure)
         problems = problems or found
-    if function.has_ranges and not problems and best.loss(sizes) > TOLERANCE:
+    if function.has_ranges and not problems and best.loss(sizes) > TOLERANCE and not is_joint:
         _trust_a_simulation(best, program, function)
     if function.has_ranges and not problems and (loss := best.loss(sizes)) > TOLERANCE:
         problems = [
-            f"{_culprit(best)} loses its digits: the error may reach {loss:.3g} of the result. "
+            f"{'once flooded, ' * is_joint}{_culprit(best)} loses its digits: the error may reach "
+            f"{loss:.3g} of the result. "
             "State narrower intervals with x.within(low, high), or ask for more bits."
         ]
     program.problems = problems
@@ -163,6 +175,7 @@ def _levelled(function: Function, scale_bits: int, must: bool) -> _Candidate | N
             inputs, outputs = trace.stored_inputs, [y.node for y in trace.stored_outputs]
             depth = max(depth, search.least_depth(inputs, outputs, 1 << (log_n - 1), levels))
             if params := search.fitting(depth, scale_bits, log_n):
+                params = shared_by(params, function.parties)
                 return _candidate(function, trace, params, levels, rehearsal.depth)
     if must:
         Parameters(depth, scale_bits=scale_bits)  # raises, with the cure
@@ -234,6 +247,8 @@ def _candidate(
             compiled.outputs, trace.stored_outputs, trace.outputs, strict=True
         )
     ]
+    noisy = with_noise(params, compiled.circuit, compiled.inputs, compiled.outputs)
+    compiled.outputs = [with_flood(params, port) for port in noisy]
     return _Candidate(trace, found, depth, radius, accuracy)
 
 

@@ -66,7 +66,9 @@ class Function:
         interval: Any,
         intervals: Mapping[Any, Any] | None = None,
         complete: bool | Collection[Any] = False,
+        parties: int = 1,
     ) -> None:
+        self.parties = parties
         names = _names(fn, len(shapes))
         if isinstance(interval, Mapping) and not interval.keys() <= set(names):
             raise ValueError(f"interval names {list(interval)}, but the arguments are {names}")
@@ -124,7 +126,8 @@ class Function:
         def output(y: object) -> object:
             if not isinstance(y := gathered(y), EncryptedArray):
                 return y
-            outputs.append(node_of(y))
+            # Whoever decrypts sees every slot, and hidden ones may hold a party's rows.
+            outputs.append(node_of(y.copy() if self.parties > 1 else y))
             return Output(len(outputs) - 1)
 
         def run() -> Any:

@@ -17,6 +17,8 @@ special_at: Callable[[Parameters, int], Primes] = Parameters._special_at
 rescale_divisor: Callable[[Parameters, int], float] = Parameters._divisor
 # Of (params, level): a user's level, or ValueError or TypeError if no ciphertext can have it.
 checked_level: Callable[[Parameters, int], int] = Parameters._checked_level
+# Of (params, parties): the same primes, for a secret that so many share.
+shared_by: Callable[[Parameters, int], Parameters] = Parameters._shared_by
 
 
 def top_level(params: Parameters) -> int:

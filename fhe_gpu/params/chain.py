@@ -17,12 +17,14 @@ HEADROOM_BITS = 20  # of level 0, over the scale
 _MAIN_BITS = 30
 _RATIONAL_SCALES = (30, 35, 40, 45, 50)
 _DOUBLE_SCALES = range(51, 61)
+FLOODING_SCALES = (75, 90, 105, 120)  # finer than doubles, to leave room below the values
 
 
 def check_scale_bits(scale_bits: int) -> None:
-    if scale_bits not in _RATIONAL_SCALES and scale_bits not in _DOUBLE_SCALES:
+    if scale_bits not in (*_RATIONAL_SCALES, *_DOUBLE_SCALES, *FLOODING_SCALES):
         raise ParameterError(
-            f"scale_bits must be 30, 35, 40, 45 or from 50 to 60, not {scale_bits}"
+            "scale_bits must be 30, 35, 40, 45 or from 50 to 60, or for several parties 75, 90, "
+            f"105 or 120, not {scale_bits}"
         )
 
 
@@ -39,8 +41,8 @@ def build_levels(
     log_n: int, depth: int, scale_bits: int, terminal_bits: int, taken: Primes, capped: bool
 ) -> Levels:
     """If ``capped``, no level uses a main prime that the top one lacks, which keeps digits few."""
-    if scale_bits in _DOUBLE_SCALES:
-        return _double_prime_levels(log_n, depth, scale_bits, taken)
+    if scale_bits not in _RATIONAL_SCALES:
+        return _whole_prime_levels(log_n, depth, scale_bits, taken)
     counts = next(_rational_counts(depth, scale_bits, terminal_bits))
     if capped:  # six 25-bit primes stand in for five main ones
         counts = [(t + 6, m - 5) if m > counts[-1][1] and m >= 5 else (t, m) for t, m in counts]
@@ -68,10 +70,11 @@ def _rational_counts(
             yield counts
 
 
-def _double_prime_levels(log_n: int, depth: int, scale_bits: int, taken: Primes) -> Levels:
-    base = with_mean_size(log_n, (scale_bits + HEADROOM_BITS) / 3, 3, taken)
-    pairs = with_mean_size(log_n, scale_bits / 2, 2 * depth, taken + base)
-    return tuple(base + pairs[: 2 * level] for level in range(depth + 1))
+def _whole_prime_levels(log_n: int, depth: int, scale_bits: int, taken: Primes) -> Levels:
+    first, each = (math.ceil(b / _MAIN_BITS) for b in (scale_bits + HEADROOM_BITS, scale_bits))
+    base = with_mean_size(log_n, (scale_bits + HEADROOM_BITS) / first, first, taken)
+    rest = with_mean_size(log_n, scale_bits / each, each * depth, taken + base)
+    return tuple(base + rest[: each * level] for level in range(depth + 1))
 
 
 def canonical_scales(levels: Levels, lowest: float) -> tuple[float, ...]:

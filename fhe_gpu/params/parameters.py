@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..checks import flag, integer
+from ..checks import between, flag, integer
 from ..errors import ParameterError
 from . import chain
 from .bootstrapping import SLOT_TO_COEFF_LEVELS
@@ -17,6 +18,7 @@ from .search import Shape, find_shape
 from .security import max_log_qp
 
 LARGEST_VALUE = 2.0**128  # at any level; it lets decryption read a dozen limbs at most
+MOST_PARTIES = 1000
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -26,11 +28,12 @@ class Parameters:
     Args:
         depth: the multiplications that a fresh, or freshly bootstrapped, ciphertext can take.
         scale_bits: 30, 35, 40, 45, or from 50 to 60. Results keep about 17 bits fewer after the
-            binary point.
+            binary point. Several parties can also have 75, 90, 105 or 120, as room for flooding.
         bootstrap: add the levels and keys that ``Bootstrapper`` needs.
         security: 128, 192 or 256 bits. ``None`` allows insecure sets, for experiments.
         log_n: log2 of the ring degree, from 12 to 17. By default, the smallest that is secure.
         dnum: the digits of key switching. By default, the count that is fastest in that ring.
+        parties: how many share the secret, for ``fhe.multiparty``. Noise grows with its root.
 
     Raises:
         ParameterError: no such set exists; the message says what to change.
@@ -43,6 +46,7 @@ class Parameters:
     special: Primes
     _digits: Digits
     _scales: tuple[float, ...]
+    parties: int = 1
 
     def __init__(
         self,
@@ -53,6 +57,7 @@ class Parameters:
         security: int | None = 128,
         log_n: int | None = None,
         dnum: int | None = None,
+        parties: int = 1,
     ) -> None:
         depth, scale_bits = integer("depth", depth), integer("scale_bits", scale_bits)
         security = _optional("security", security)
@@ -62,10 +67,12 @@ class Parameters:
         if dnum is not None and dnum < 1:
             raise ParameterError(f"dnum must be 1 or more, not {dnum}")
         chain.check_scale_bits(scale_bits)
-        if flag("bootstrap", bootstrap):
+        parties = checked_parties(parties, scale_bits, flag("bootstrap", bootstrap))
+        if bootstrap:
             _check_bootstrapping(depth, security)
         shape = find_shape(depth, scale_bits, bool(bootstrap), security, log_n, dnum)
         self._adopt(shape, scale_bits, security)
+        vars(self).update(parties=parties)
 
     @classmethod
     def from_primes(
@@ -123,6 +130,11 @@ class Parameters:
             _scales=shape.scales,
         )
 
+    def _shared_by(self, parties: int) -> Parameters:
+        shared = copy.copy(self)
+        vars(shared).update(parties=checked_parties(parties, self.scale_bits, self.bootstrap))
+        return shared
+
     @property
     def depth(self) -> int:
         return self._top - SLOT_TO_COEFF_LEVELS * self.bootstrap
@@ -172,7 +184,7 @@ class Parameters:
     def max_value(self, level: int) -> float:
         """The largest magnitude that a slot can hold at ``level``."""
         level = self._checked_level(level)
-        modulus = min(math.prod(self.levels[level]), 1 << 256)
+        modulus = min(math.prod(self.levels[level]), 1 << 192)  # the most that can be encoded
         return min(modulus / (4 * self._scales[level]), LARGEST_VALUE)
 
     def _checked_level(self, level: int) -> int:
@@ -185,8 +197,19 @@ class Parameters:
         return (
             f"Parameters(depth={self.depth}, scale_bits={self.scale_bits}, "
             f"{'bootstrap=True, ' * self.bootstrap}"
-            f"security={self.security}, log_n={self.log_n}, dnum={self.dnum})"
+            f"security={self.security}, log_n={self.log_n}, dnum={self.dnum}"
+            f"{f', parties={self.parties}' * (self.parties > 1)})"
         )
+
+
+def checked_parties(parties: int, scale_bits: int, bootstrap: bool) -> int:
+    parties = between("parties", parties, 1, MOST_PARTIES)
+    if bootstrap and (parties > 1 or scale_bits > 60):
+        raise ParameterError(
+            "several parties, and scales above 60 bits, cannot bootstrap. Leave out bootstrap, and "
+            "use fhe.multiparty.Refresh."
+        )
+    return parties
 
 
 def _optional(name: str, value: object) -> int | None:
@@ -207,8 +230,9 @@ def _check_bootstrapping(depth: int, security: int | None) -> None:
 
 def _check_chain(levels: chain.Levels, special: Primes, scale_bits: int) -> None:
     primes = chain.spanned(levels)
-    if not 20 <= scale_bits <= 60:
+    if not 20 <= scale_bits <= 60 and scale_bits not in chain.FLOODING_SCALES:
         raise ParameterError(f"scale_bits must be from 20 to 60, not {scale_bits}")
+    most = max(scale_bits, 60)
     if not 0 < len(levels) <= MAX_PRIMES or len(primes + special) > MAX_PRIMES:
         raise ParameterError(
             f"a chain has from 1 to {MAX_PRIMES} levels and at most as many primes"
@@ -220,10 +244,10 @@ def _check_chain(levels: chain.Levels, special: Primes, scale_bits: int) -> None
     most_dropped = 0
     for level, (below, above) in enumerate(itertools.pairwise(levels), 1):
         step = log2_product(above) - log2_product(below)
-        if not scale_bits - 2 <= step <= 60.5:
+        if not scale_bits - 2 <= step <= most + 0.5:
             raise ParameterError(
                 f"level {level} has {step:.1f} bits more than level {level - 1}, but a rescale "
-                f"must remove from {scale_bits - 2} to 60 bits"
+                f"must remove from {scale_bits - 2} to {most} bits"
             )
         most_dropped = max(most_dropped, len(set(above) - set(below)))
     if len(special) + most_dropped > MAX_CONVERTED:

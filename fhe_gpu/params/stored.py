@@ -24,7 +24,7 @@ def describe(params: Parameters) -> dict[str, Any]:
         "bootstrap_levels": params.levels[params._top + 1 :],
         "special": params.special,
         "digits": [len(digit) for digit in params._digits],
-    }
+    } | ({"parties": params.parties} if params.parties > 1 else {})
 
 
 def rebuild(stored: Any) -> Parameters:
@@ -65,4 +65,4 @@ def rebuild(stored: Any) -> Parameters:
         security = None
     params = object.__new__(Parameters)
     params._adopt(Shape(log_n, levels, special, digits, scales), scale_bits, security)
-    return params
+    return params._shared_by(stored.get("parties", 1))

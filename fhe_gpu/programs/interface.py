@@ -185,7 +185,7 @@ class Interface:
         for x, (name, port, level, _) in zip(values, signature.arguments, strict=True):
             whole = signature.port(port, len(x) if signature.batched else None)
             data = ctx.encrypt(signature.vectors(port, x), level=level)
-            arrays[name] = EncryptedArray(Held(machine, data, whole))
+            arrays[name] = EncryptedArray(Held(machine, data, whole.encrypted(ctx.params)))
         arrays = gathered(signature.forms, list(arrays.values())) if signature.forms else arrays
         if signature.by_name:
             return arrays

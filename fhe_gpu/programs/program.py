@@ -19,6 +19,7 @@ from ..ckks import Context, SecretKey
 from ..ckks.access import adopted
 from ..compiler import graph
 from ..compiler.compiled import Compiled
+from ..compiler.flooding import with_noise
 from ..compiler.graph import Call
 from ..compiler.simulation import Simulation
 from ..errors import AccuracyWarning, DepthError, MissingKeyError, warn
@@ -169,7 +170,8 @@ class Program:
         # Its estimates are for fresh inputs.
         pairs = zip(held, self._compiled.inputs, strict=True)
         is_fresh = all(x.port.error == port.error for x, port in pairs)
-        ports = (port if is_fresh else port._replace(error=None) for port in self._compiled.outputs)
+        ports = [port if is_fresh else port._replace(error=None) for port in self._compiled.outputs]
+        ports = with_noise(params, self._compiled.circuit, [x.port for x in held], ports)
         alarms = alarms_of(held, new)
         return [
             EncryptedArray(Held(machine, y, signature.port(port, items), alarms))

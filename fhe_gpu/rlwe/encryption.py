@@ -13,9 +13,11 @@ from ..rns.conversion import ModDown
 from ..rns.ring import planned
 
 
-def mask(ring: Ring, primes: Primes, secret: Array, payload: Array) -> tuple[Array, bytes]:
-    """The pairs (payload - a * secret, a) for a fresh uniform a, and the public seed of a."""
-    seed = fresh_seed()
+def mask(
+    ring: Ring, primes: Primes, secret: Array, payload: Array, seed: bytes | None = None
+) -> tuple[Array, bytes]:
+    """The pairs (payload - a * secret, a) for a uniform a, and its public seed: by default new."""
+    seed = seed or fresh_seed()
     out = ring.seeded(primes, payload.shape[1], seed)
     negated = ring.affine(primes, secret, (-1, 0))
     ring.multiply(primes, out[:, :, 1:], negated, plus=payload, out=out[:, :, :1])

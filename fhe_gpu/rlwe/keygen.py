@@ -18,7 +18,7 @@ class KeyMaker:
         self._ring, self._params, self._dense = ring, params, coefficients
         self._secret = ring.from_reals(key_primes(params), coefficients)
 
-    def make(self, name: str, level: int) -> tuple[Array, bytes]:
+    def make(self, name: str, level: int, seed: bytes | None = None) -> tuple[Array, bytes]:
         """The key's words, and the seed of their uniform halves."""
         ring, shape = self._ring, KeyShape.of(self._params, name, level)
         primes, secret = shape.primes, self._secret[: len(shape.primes)]
@@ -27,13 +27,13 @@ class KeyMaker:
         else:
             payload = extended_noise(ring, primes, self._params.special, shape.digits, 1)
             if name == "relinearization":
-                self._add_by_digits(primes, payload, ring.multiply(primes, secret, secret))
+                self.add_by_digits(primes, payload, ring.multiply(primes, secret, secret))
             elif name != "encryption":
-                self._add_by_digits(primes, payload, secret)
+                self.add_by_digits(primes, payload, secret)
                 secret = self._permuted(primes, shape.galois_inverse)
-        return mask(ring, primes, secret, payload)
+        return mask(ring, primes, secret, payload, seed)
 
-    def _add_by_digits(self, primes: Primes, payload: Array, old: Array) -> None:
+    def add_by_digits(self, primes: Primes, payload: Array, old: Array) -> None:
         """Adds the old secret on each digit's own primes."""
         ring, xp, first = self._ring, self._ring.backend.xp, len(self._params.special)
         owners = [
