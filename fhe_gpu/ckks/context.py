@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
-from ..backend import Engines
+from ..backend import Array, Engines
 from ..backend.base import fresh_seed
 from ..backend.graph import unrecorded
 from ..checks import flag, integer, one_of
@@ -13,14 +13,15 @@ from ..errors import FHEError, KeyMismatchError
 from ..files import File
 from ..params import Parameters
 from ..params.access import checked_level, top_level
-from ..rlwe import KeyMaker, KeyShape
+from ..rlwe import KeyMaker
 from ..rlwe.keys import ROTATION, required_levels
+from ..rlwe.masters import DerivedSteps, MasterKeys, MasterPlan
 from ..rns import KlssShape
 from .ciphertext import Ciphertext
 from .evaluator import Evaluator, Options
 from .plaintext import Plaintext, as_plaintext
 from .secret import SecretKey
-from .stored import MOST_KEYS, key_tensors, saving, write_pairs
+from .stored_keys import save_keys
 
 
 @runtime_checkable
@@ -142,7 +143,7 @@ class Context:
         if rotations is None and not circuits:
             powers = [sign << i for i in range(self.params.log_n - 1) for sign in (1, -1)]
             rotations = dict.fromkeys(powers, len(self.params.levels) - 1)
-        steps = self._steps(circuits, () if rotations is None else rotations)
+        steps, plans = self._declared(circuits, () if rotations is None else rotations)
         evaluator = self._evaluator
         with evaluator.key_set.changing, unrecorded():
             if evaluator.identity is not None:
@@ -153,10 +154,7 @@ class Context:
             identity = fresh_seed()[:16].hex()
             with evaluator.backend:
                 coefficients = evaluator.ring.ternary(1)
-                maker = KeyMaker(evaluator.ring, self.params, coefficients)
-            evaluator.key_set.add(
-                required_levels(self.params) | steps, maker.make, evaluator.progress
-            )
+            self._add(coefficients, required_levels(self.params) | steps, plans)
             evaluator.join(identity)
         return SecretKey(evaluator, coefficients)
 
@@ -176,34 +174,30 @@ class Context:
                 "the secret belongs to another key set. Pass the one that this context's keygen "
                 "returned."
             )
-        steps = self._steps(circuits, rotations)
+        steps, plans = self._declared(circuits, rotations)
         with evaluator.backend, unrecorded():
             coefficients = evaluator.backend.keep(secret._on_host())
-            maker = KeyMaker(evaluator.ring, self.params, coefficients)
-        evaluator.key_set.add(steps, maker.make, evaluator.progress)
+        self._add(coefficients, steps, plans)
+
+    def _add(self, secret: Array, levels: dict[str, int], plans: set[MasterPlan]) -> None:
+        key_set, progress = self._evaluator.key_set, self._evaluator.progress
+        missing = plans - {known.plan for known in key_set.masters}
+        masters = [
+            MasterKeys.make(key_set.ring, self.params, plan, secret, progress)
+            for plan in sorted(missing)
+        ]
+        with self._evaluator.backend, unrecorded():
+            maker = KeyMaker(key_set.ring, self.params, secret)
+        key_set.add(levels, maker.make, progress)
+        for each in masters:
+            key_set.add_masters(each, progress)
 
     def save(self, file: File) -> None:
         """Write the parameters and public keys to a path or binary file object, for ``fhe.load``.
 
         A path keeps its old contents until the new ones are whole.
         """
-        evaluator, params = self._evaluator, self.params
-        with evaluator.key_set.changing:
-            keys = dict(sorted(evaluator.keys.named.items())) if evaluator.identity else {}
-        if len(keys) > MOST_KEYS:
-            raise ValueError(f"a file holds at most {MOST_KEYS} keys, not {len(keys)}")
-        levels = {name: key.level for name, key in keys.items()}
-        with saving(
-            file,
-            "context",
-            params,
-            evaluator.identity,
-            key_tensors(params, levels),
-            {"keys": levels},
-        ) as writer:
-            for name, key in evaluator.progress("saving keys", keys.items()):
-                primes = KeyShape.of(params, name, key.level).primes
-                write_pairs(writer, evaluator.ring, primes, key.words, key.seed)
+        save_keys(file, self._evaluator.key_set, self._evaluator.progress)
 
     def encode(
         self, values: object, *, slots: int | None = None, level: int | None = None
@@ -246,8 +240,10 @@ class Context:
         """
         self._evaluator.backend.free_cache()
 
-    def _steps(self, circuits: Iterable[Circuit], rotations: Iterable[int]) -> dict[str, int]:
-        """The names of rotation keys, with their levels."""
+    def _declared(
+        self, circuits: Iterable[Circuit], rotations: Iterable[int]
+    ) -> tuple[dict[str, int], set[MasterPlan]]:
+        """The names of rotation keys, with their levels, and the master keys that give the rest."""
         if not isinstance(rotations, Iterable):
             raise TypeError(
                 f"rotations must be a list of steps, such as [1, -1], not {rotations!r}"
@@ -261,7 +257,12 @@ class Context:
                 )
             declared.append(circuit.rotation_steps)
         levels: dict[str, int] = {}
+        plans: set[MasterPlan] = set()
         for steps in declared:
+            # Master keys fit their own parameters only. With others, every key is made directly.
+            if isinstance(steps, DerivedSteps) and steps.params == self.params:
+                plans.add(steps.plan)
+                steps = steps.direct
             for step in steps:
                 level = (
                     integer("a level", steps[step])
@@ -276,7 +277,7 @@ class Context:
                 if step := integer("a rotation step", step) % self.slots:
                     name = f"{ROTATION}{step}"
                     levels[name] = max(level, levels.get(name, 0))
-        return levels
+        return levels, plans
 
     def __repr__(self) -> str:
         return f"Context({self.params!r}, device={self.device!r})"

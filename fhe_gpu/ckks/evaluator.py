@@ -16,6 +16,7 @@ from ..params.access import key_primes, scales
 from ..progress import Progress, shown, silent
 from ..rlwe import KeySet, PublicKeys
 from ..rlwe.key_set import PackedKeys
+from ..rlwe.masters import MasterKeys
 from ..rns import KlssShape, SwitchKey
 from ..rns.ring import Gaussian
 from .device_ring import DeviceRing, shared_ring
@@ -74,7 +75,8 @@ class Evaluator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         keys = self.key_set.packed(self.key_set.named)
-        return reduced(self, _rebuild, self.params, self.options, self.identity, keys)
+        masters = self.key_set.masters
+        return reduced(self, _rebuild, self.params, self.options, self.identity, keys, masters)
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         if level < needed:
@@ -162,15 +164,21 @@ def live_evaluators(params: Parameters, identity: str | None) -> list[Evaluator]
     """Those of a key set in this process, with the most keys first."""
     with _live_lock:
         found = [evaluator for evaluator in _live if evaluator.has_key_set(params, identity)]
-    return sorted(found, key=lambda e: -len(e.key_set.named))
+    return sorted(found, key=lambda e: -len(e.key_set.named) - len(e.key_set.masters))
 
 
 def _rebuild(
-    params: Parameters, options: Options, identity: str | None, keys: PackedKeys
+    params: Parameters,
+    options: Options,
+    identity: str | None,
+    keys: PackedKeys,
+    masters: Sequence[MasterKeys] = (),
 ) -> Evaluator:
     twins = (e for e in live_evaluators(params, identity) if e.options == options)
     evaluator = next(twins, None) or Evaluator.open(params, options)
     evaluator.key_set.unpack(keys, evaluator.progress)
+    for each in masters:
+        evaluator.key_set.add_masters(each, evaluator.progress)
     if identity:
         evaluator.join(identity)
     return evaluator

@@ -1,5 +1,6 @@
 """What the files of contexts, secret keys and ciphertexts share."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -61,17 +62,27 @@ def write_pairs(
         words = words[:, :, :1]
     for limb, items in _pieces(words):
         piece = ring.fetch(primes[limb : limb + 1], words[limb : limb + 1, items])
-        writer.write(_swap_quads(piece, 4, 16))
+        write_host_words(writer, piece)
+
+
+def write_host_words(writer: Writer, words: Array) -> None:
+    writer.write(_swap_quads(words, 4, 16))
 
 
 def read_words(reader: Reader, ring: Ring, primes: Primes, out: Array) -> None:
     for limb, items in _pieces(out):
         place = out[limb, items]
-        piece = reader.read(place.size, "U32")
-        if piece.max() >= primes[limb]:
-            raise damaged(f"a residue is not below its prime, {primes[limb]}")
+        piece = read_host_words(reader, primes[limb], place.shape)
         with ring.backend:
-            place[...] = ring.backend.xp.asarray(_swap_quads(piece, 16, 4).reshape(place.shape))
+            place[...] = ring.backend.xp.asarray(piece)
+
+
+def read_host_words(reader: Reader, prime: int, shape: tuple[int, ...]) -> Array:
+    """Of one limb."""
+    piece = reader.read(math.prod(shape), "U32")
+    if piece.max() >= prime:
+        raise damaged(f"a residue is not below its prime, {prime}")
+    return _swap_quads(piece, 16, 4).reshape(shape)
 
 
 def _pieces(words: Array) -> Iterator[tuple[int, slice]]:

@@ -44,6 +44,29 @@ def _table(tensors: Sequence[Tensor]) -> tuple[dict[str, Any], int]:
     return entries, end
 
 
+def _header(
+    kind: str, description: dict[str, Any], tensors: Sequence[Tensor], version: int
+) -> bytes:
+    metadata = {
+        "format": "fhe_gpu",
+        "version": str(version),
+        "kind": kind,
+        "description": _compact(description),
+    }
+    header = _compact({"__metadata__": metadata} | _table(tensors)[0]).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > MOST_HEADER_BYTES:
+        raise FormatError(
+            f"the description takes {len(header):,} bytes, but a file's limit is "
+            f"{MOST_HEADER_BYTES:,}. Save it in smaller parts."
+        )
+    return len(header).to_bytes(8, "little") + header
+
+
+def file_bytes(kind: str, description: dict[str, Any], tensors: Sequence[Tensor]) -> int:
+    return len(_header(kind, description, tensors, VERSION)) + _table(tensors)[1]
+
+
 class Writer:
     """Writes the header. ``write`` then takes the tensors in order, in pieces of any size."""
 
@@ -57,20 +80,7 @@ class Writer:
     ) -> None:
         self._file, self._hash = file, hashlib.sha256()
         self._counts = isinstance(file, io.RawIOBase)  # whether its write says what it took
-        metadata = {
-            "format": "fhe_gpu",
-            "version": str(version),
-            "kind": kind,
-            "description": _compact(description),
-        }
-        header = _compact({"__metadata__": metadata} | _table(tensors)[0]).encode()
-        header += b" " * (-len(header) % 8)
-        if len(header) > MOST_HEADER_BYTES:
-            raise FormatError(
-                f"the description takes {len(header):,} bytes, but a file's limit is "
-                f"{MOST_HEADER_BYTES:,}. Save it in smaller parts."
-            )
-        self.write(len(header).to_bytes(8, "little") + header)
+        self.write(_header(kind, description, tensors, version))
 
     def write(self, data: Any) -> None:
         rest = memoryview(data).cast("B")

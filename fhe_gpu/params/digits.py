@@ -12,12 +12,14 @@ MARGIN = 16  # P over the largest digit: keeps the keys' noise below that of rou
 _SPARE_MARGIN = 2**8  # the same, where P has primes to spare
 
 
-def split(primes: Primes, special: Primes, count: int | None = None) -> Digits | None:
+def split(
+    primes: Primes, special: Primes, count: int | None = None, margin: int = MARGIN
+) -> Digits | None:
     """Cut into ``count`` digits, or the fewest, that P covers; None if that is impossible.
 
     The first digits are filled to the brim, so low levels touch few of them.
     """
-    limit = math.prod(special) // MARGIN
+    limit = math.prod(special) // margin
     digits: list[Primes] = []
     for i, q in enumerate(primes):
         if q > limit:

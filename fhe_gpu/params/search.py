@@ -13,7 +13,7 @@ from .digits import MAX_CONVERTED, Digits, split, switching_seconds
 from .primes import MAX_PRIMES, Primes, descending, log2_product
 from .security import RING_SIZES, max_log_qp
 
-_MOST_DROPPED = 5  # by one rescale, which shares its base conversion with the special primes
+MOST_DROPPED = 5  # by one rescale, which shares its base conversion with the special primes
 _SCALE_TOLERANCE_BITS = 1.0
 
 
@@ -85,7 +85,7 @@ def _shapes(
     """A shape for each count of special primes that fits, until more would be of no use."""
     top = depth + bootstrapping.SLOT_TO_COEFF_LEVELS * bootstrap
     for count in range(
-        bootstrapping.SPARSE_SPECIAL if bootstrap else 1, MAX_CONVERTED - _MOST_DROPPED + 1
+        bootstrapping.SPARSE_SPECIAL if bootstrap else 1, MAX_CONVERTED - MOST_DROPPED + 1
     ):
         special = tuple(itertools.islice(descending(log_n), count))
         levels = chain.build_levels(log_n, top, scale_bits, terminal_bits, special, bootstrap)

@@ -9,7 +9,9 @@ from ..errors import MissingKeyError
 from ..params import Parameters, Primes
 from ..progress import Progress, silent
 from ..rns import Ring, SwitchKey
+from .derivation import DerivedKeys
 from .keys import KeyShape, PublicKeys
+from .masters import MasterKeys
 
 # A key's level, its seed and its first halves, by its name.
 PackedKeys = dict[str, tuple[int, bytes, Array]]
@@ -27,12 +29,18 @@ class KeySet:
         self.identity: str | None = None
         self.changing = threading.RLock()
         self._public: PublicKeys | None = None
+        self._derived: list[DerivedKeys] = []
         self._allocate = ring.backend.key_allocator(key_memory)
 
     @property
     def named(self) -> Mapping[str, SwitchKey]:
         """The keys that it has now, if any."""
         return self._public.named if self._public else {}
+
+    @property
+    def masters(self) -> list[MasterKeys]:
+        """From which it derives further rotation keys, when it first rotates."""
+        return [derived.masters for derived in self._derived]
 
     @property
     def public(self) -> PublicKeys:
@@ -66,7 +74,15 @@ class KeySet:
                 with self.ring.backend:
                     named[name] = self.kept(name, level, *make(name, level))
             if missing:
-                self._public = PublicKeys(named)
+                self._public = PublicKeys(named, self._derived)
+
+    def add_masters(self, masters: MasterKeys, progress: Progress = silent) -> None:
+        """Unless it has some of the same plan. It must have its other keys."""
+        with self.changing:
+            if all(known.plan != masters.plan for known in self.masters):
+                derived = DerivedKeys(self.ring, self.params, masters, self._allocate, progress)
+                self._derived = [*self._derived, derived]
+                self._public = PublicKeys(self.public.named, self._derived)
 
     def restore(
         self,

@@ -1,5 +1,6 @@
 """The public keys of one secret, by name."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..errors import MissingKeyError
@@ -36,22 +37,44 @@ class KeyShape(NamedTuple):
             return cls(primes, digits, pow(5, -int(name.removeprefix(ROTATION)), order))
         return cls(primes, digits, order - 1 if name == "conjugation" else 1)
 
+    @property
+    def limbs(self) -> int:
+        """Of its first halves, which are what a file holds."""
+        return len(self.primes) * self.digits
+
 
 class PublicKeys:
-    """A key set's keys at one moment. Adding keys makes a new one, so readers need no lock."""
+    """A key set's keys at one moment. Adding keys makes a new one, so readers need no lock.
 
-    def __init__(self, named: dict[str, SwitchKey]) -> None:
-        self.named = named
+    Args:
+        derived: each gives more rotation keys, by their steps. It is asked at the first rotation.
+    """
+
+    def __init__(
+        self,
+        named: dict[str, SwitchKey],
+        derived: Sequence[Callable[[], dict[int, SwitchKey]]] = (),
+    ) -> None:
+        self.named, self._derived = named, derived
         self.encryption = named["encryption"].words  # an extended encryption of zero
         self.relinearization = named["relinearization"]
         self.conjugation = named["conjugation"]
-        self.rotations = {
-            int(name.removeprefix(ROTATION)): key
-            for name, key in named.items()
-            if name.startswith(ROTATION)
-        }
+        self._rotations: dict[int, SwitchKey] | None = None
         self._routes: dict[tuple[int, int], Routes] = {}
         self._routes_by_steps: dict[object, Routes] = {}
+
+    @property
+    def rotations(self) -> dict[int, SwitchKey]:
+        """For each step, the key that serves the most levels."""
+        if self._rotations is None:
+            keys = [item for derive in self._derived for item in derive().items()]
+            keys += [
+                (int(name.removeprefix(ROTATION)), key)
+                for name, key in self.named.items()
+                if name.startswith(ROTATION)
+            ]
+            self._rotations = dict(sorted(keys, key=lambda item: item[1].level))
+        return self._rotations
 
     def route(self, steps: int, slots: int, level: int) -> list[SwitchKey]:
         """The fewest keys that together rotate ``slots`` slots by ``steps`` at ``level``."""

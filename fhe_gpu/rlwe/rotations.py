@@ -6,15 +6,17 @@ import numpy as np
 
 
 class Routes:
-    """The shortest ways to every rotation of ``slots`` slots."""
+    """The shortest ways to every rotation of ``slots`` slots, of at most ``longest`` steps."""
 
-    def __init__(self, steps: Collection[int], slots: int) -> None:
+    def __init__(self, steps: Collection[int], slots: int, longest: int | None = None) -> None:
         self._slots = slots
         self._last_step = np.full(slots, -1)
         self._last_step[0] = 0
         moves = np.array(sorted(steps), dtype=np.int64)
         frontier = np.zeros(1, np.int64)
-        while frontier.size and moves.size:
+        for _ in range(slots if longest is None else longest):
+            if not (frontier.size and moves.size):
+                break
             found = []
             for move in moves:
                 reached = (frontier + move) % slots
