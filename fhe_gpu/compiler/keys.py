@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ..circuits.bootstrap.tables import bootstrap_steps
+from ..ckks.stored_keys import KeyList
 from ..params import Parameters
 from ..rlwe.keys import ROTATION, KeyShape, required_levels
+from ..rlwe.masters import DerivedSteps
 from .schedule import Schedule
 
 MOST_KEYS = 64  # of a plan, besides those of its bootstraps
@@ -93,6 +95,13 @@ def key_levels(params: Parameters, steps: Mapping[int, int]) -> dict[str, int]:
     rotations = _merged(*({step % params.slots: level} for step, level in steps.items()))
     named = {f"{ROTATION}{step}": level for step, level in rotations.items() if step}
     return required_levels(params) | named
+
+
+def key_list(params: Parameters, steps: Mapping[int, int]) -> KeyList:
+    """What the file of a context holds that made its keys for these steps."""
+    if isinstance(steps, DerivedSteps):
+        return KeyList(params, key_levels(params, steps.direct), (steps.plan,))
+    return KeyList(params, key_levels(params, steps))
 
 
 def key_bytes(params: Parameters, steps: Mapping[int, int]) -> int:
