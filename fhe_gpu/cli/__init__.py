@@ -10,6 +10,7 @@ from ..params.security import RING_SIZES
 from .demo import demo
 from .info import info
 from .inspect import inspect
+from .serve import add_serve
 from .tune import tune
 
 
@@ -29,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = commands.add_parser("inspect", help="check a saved file and say what it holds")
     command.add_argument("file")
     command.set_defaults(run=inspect)
+
+    add_serve(commands.add_parser("serve", help="answer encrypted queries to a program over HTTP"))
 
     command = commands.add_parser("tune", help="time the kernels on this GPU and keep the fastest")
     command.add_argument("--gpu", type=int, default=0, help="the index of the GPU")
