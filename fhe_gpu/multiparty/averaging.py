@@ -8,7 +8,6 @@ its flooding, so a number takes 24 bytes in an update and 4 in an answer.
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import math
 import numbers
@@ -19,25 +18,25 @@ import numpy as np
 
 from ..backend import Array
 from ..checks import between
-from ..ckks import Ciphertext, Context
-from ..ckks.access import context_of, evaluator_of, words_of
-from ..ckks.layout import Layout
+from ..ckks import Context
+from ..ckks.access import evaluator_of
 from ..ckks.stored import MOST_ITEMS
 from ..errors import ParameterError
-from ..loading import load
 from ..params import Parameters, Primes
 from ..params.access import scales
+from ..rns import Ring
 from ..rns.conversion import ModDown
 from . import states
 from .group import Group, checked_group, checked_names
 from .ledger import Claims
-from .messages import Letter, Messages, Shape, accumulate, collected, listed, packed, saved
-from .request import Request, Term, joint, randomized
+from .messages import Letter, Messages, Shape, accumulate, collected, listed, packed
+from .request import Request, Term, joint
 
 _UPDATE = "multiparty update"
 _FILL = 0.45  # of the modulus, that a sum can reach on either side of zero
 _DEVIATIONS = 9  # that no error reaches
 _LEAST_BITS = 16  # of the bound
+_PIECE = 1 << 18  # numbers at a time, which stay in the cache
 
 
 class _Terms(NamedTuple):
@@ -63,6 +62,14 @@ class _Terms(NamedTuple):
     def items(self, params: Parameters) -> int:
         total = self.total
         return -(-sum(entry.count(total) for entry in self.entries) >> params.log_n)
+
+    def shapes(self, params: Parameters, name: str, primes: Primes, parts: int) -> dict[str, Shape]:
+        """Of the pieces that hold a state."""
+        items, step = self.items(params), _PIECE >> params.log_n
+        return {
+            f"{name}.{i}": Shape(primes, min(step, items - start), parts)
+            for i, start in enumerate(range(0, items, step))
+        }
 
 
 class Averaging:
@@ -109,10 +116,12 @@ class Averaging:
                 own = states.reals_of(entry, state[entry.name], terms.bound)
                 own *= _FILL / terms.bound * weight / total
             shares[start : (start := start + len(own))] = own
-        shares *= float(math.prod(primes))
-        with ring.backend:
-            message = ring.from_reals(primes, ring.backend.keep(shares.reshape(-1, ring.n)))
-        words = {"words": (primes, evaluator.encrypt(0, message))}
+        words = {}
+        for i, start in enumerate(range(0, len(shares), _PIECE)):
+            piece = shares[start : start + _PIECE].reshape(-1, ring.n) * float(math.prod(primes))
+            with ring.backend:
+                message = ring.from_reals(primes, ring.backend.keep(piece))
+            words[f"words.{i}"] = primes, evaluator.encrypt(0, message)
         return packed(_UPDATE, fields | {"party": name}, ring, words)
 
     def request(
@@ -143,15 +152,16 @@ class Averaging:
             group._decryptors(by),
         )
         _require_room(group, terms, present, len(by))
-        shapes = {"words": Shape(ctx.params.levels[0], terms.items(ctx.params), 2)}
-        sums, digests, fields = dict[str, Array](), [], self._fields(ctx, round)
-        for _, digest, words in collected(
-            updates, present, _UPDATE, fields, evaluator.ring, shapes
-        ):
-            accumulate(evaluator.ring, shapes, sums, words)
+        ring, params, fields = evaluator.ring, ctx.params, self._fields(ctx, round)
+        shapes = terms.shapes(params, "words", params.levels[0], 2)
+        sums, digests, a, b = dict[str, Array](), [], {}, {}
+        for _, digest, words in collected(updates, present, _UPDATE, fields, ring, shapes):
+            accumulate(ring, shapes, sums, words)
             digests.append(digest)
-        layout = Layout(shapes["words"].items, ctx.slots, True)
-        blob = saved(randomized(Ciphertext(evaluator, sums.pop("words"), 0, layout)))
+        for i, name in enumerate(shapes):
+            randomized = evaluator.encrypt(0, sums.pop(name))
+            a[f"a.{i}"] = params.levels[0], randomized[:, :, 1:]
+            b[f"b.{i}"] = _kept(params), _rounded(ring, params, randomized[:, :, :1])
         details = {
             **terms._asdict(),
             "of": present,
@@ -159,7 +169,7 @@ class Averaging:
             "updates": hashlib.sha256(b"".join(sorted(digests))).hexdigest(),
         }
         request = Average()
-        request._make(group, evaluator, by, details, [blob])
+        request._make(group, evaluator, by, details, [], a | b)
         return request
 
     def _fields(self, ctx: Context, round: int) -> dict[str, Any]:
@@ -179,7 +189,7 @@ class Average(Request):
         return f"round {self._round}, of {listed(self._present)}"
 
     def _read(self, letter: Letter) -> None:
-        fields, group, (blob,) = letter.details, self._group, letter.read()[1]
+        fields, group, params = letter.details, self._group, self._group.parameters
         entries = [states.Entry.checked(*entry) for entry in fields["entries"]]
         self._terms = _checked_terms(group, entries, fields["weights"], fields["bound"])
         self._present, self._updates = (
@@ -188,14 +198,11 @@ class Average(Request):
         )
         self._round = between("round", fields["round"], 0, 1 << 53)
         _require_room(group, self._terms, self._present, len(self._by))
-        x = load(io.BytesIO(blob), context=context_of(self._evaluator))
-        if (
-            not isinstance(x, Ciphertext)
-            or x.level
-            or len(x) != self._terms.items(group.parameters)
-        ):
-            raise ValueError("the sum does not fit the model")
-        self._vectors = [x]
+        a = self._terms.shapes(params, "a", params.levels[0], 1)
+        b = self._terms.shapes(params, "b", _kept(params), 1)
+        words, _ = letter.read(self._evaluator.ring, a | b)
+        self._halves = [(params.levels[0], words[name]) for name in a]
+        self._first_halves = [words[name] for name in b]
 
     def _claims(self) -> Claims:
         cause = (
@@ -206,16 +213,22 @@ class Average(Request):
         return {**super()._claims(), subject: (self._updates, cause)}
 
     def _answer_shapes(self) -> dict[str, Shape]:
-        return {"share": Shape(_kept(self._group.parameters), self.results)}
+        return self._terms.shapes(self._group.parameters, "share", _kept(self._group.parameters), 1)
 
     def _shares(self, term: Term) -> dict[str, Array]:
+        ring, params = self._evaluator.ring, self._group.parameters
         deviation = _deviation(self._group, len(self._present))
-        return {"share": self._rounded(self._flooded_share(self._vectors[0], term, deviation))}
+        return {
+            f"share.{i}": _rounded(ring, params, self._flooded_share(0, a, term, deviation))
+            for i, (_, a) in enumerate(self._halves)
+        }
 
     def _result(self, sums: dict[str, Array]) -> dict[str, Any]:
         ring, terms, kept = self._evaluator.ring, self._terms, _kept(self._group.parameters)
-        phase = ring.add(kept, self._rounded(words_of(self._vectors[0])[:, :, :1]), sums["share"])
-        shares = ring.backend.export(ring.to_reals(kept, phase), "numpy").ravel()
+        phases = (ring.add(kept, b, sums[f"share.{i}"]) for i, b in enumerate(self._first_halves))
+        shares = np.concatenate(
+            [ring.backend.export(ring.to_reals(kept, x), "numpy") for x in phases]
+        ).ravel()
         shares /= math.prod(kept)
         state, start, weight, total = {}, 0, sum(_weights_of(terms, self._present)), terms.total
         for entry in terms.entries:
@@ -227,9 +240,11 @@ class Average(Request):
             state[entry.name] = states.restored(entry, own)
         return state
 
-    def _rounded(self, x: Array) -> Array:
-        primes, kept = self._group.parameters.levels[0], _kept(self._group.parameters)
-        return ModDown(self._evaluator.ring, primes, kept, primes[len(kept) :])(x)
+
+def _rounded(ring: Ring, params: Parameters, x: Array) -> Array:
+    primes, kept = params.levels[0], _kept(params)
+    with ring.backend:
+        return ModDown(ring, primes, kept, primes[len(kept) :])(x)
 
 
 def _kept(params: Parameters) -> Primes:

@@ -106,7 +106,7 @@ class Decryption(OfOperands):
     def _shares(self, term: Term) -> dict[str, Array]:
         shares, encrypt = {}, self._evaluator.device_ring.encryptor
         for i, (x, deviation) in enumerate(zip(self._vectors, self._deviations, strict=True)):
-            share = self._flooded_share(x, term, deviation)
+            share = self._flooded_share(x.level, words_of(x)[:, :, 1:], term, deviation)
             shares[f"share.{i}"] = (
                 encrypt(self._key["recipient"], x.level, share) if self._recipient else share
             )

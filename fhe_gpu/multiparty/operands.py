@@ -15,7 +15,7 @@ from ..arrays.array import value_of
 from ..arrays.held import Held
 from ..checks import between
 from ..ckks import Ciphertext
-from ..ckks.access import adopted, context_of, owner_of
+from ..ckks.access import adopted, context_of, owner_of, with_words, words_of
 from ..ckks.container import gathered
 from ..compiler.flooding import flood_error, size_of
 from ..compiler.ports import Port
@@ -24,7 +24,7 @@ from ..loading import load
 from ..runtime.machine import machine_of
 from .group import Group
 from .messages import Polynomials, saved
-from .request import Request, joint, randomized
+from .request import Request, joint
 
 _ROUNDINGS = 2  # that a request adds: to a lower level, and with an encryption of zero
 
@@ -92,7 +92,8 @@ class OfOperands(Request):
             bound, size = float(bound) + _ROUNDINGS, size_of(port) if port else 1.0
             floods.append([bound, size])
             port = self._with_flood(port, data.slots, bound, size, bits)
-            blobs.append(saved(Operand(randomized(data), port).value))
+            randomized = with_words(data, evaluator.encrypt(data.level, words_of(data)))
+            blobs.append(saved(Operand(randomized, port).value))
         fields = {"nest": nest, "floods": floods} | (details or {})
         with evaluator.backend:
             kept = {
@@ -131,6 +132,7 @@ class OfOperands(Request):
             if not (1 + _ROUNDINGS <= noise < math.inf and 0 < size < math.inf):
                 raise ValueError("a bound is out of range")
             self._deviations.append(self._group._flooding.deviation(params, noise, size))
+        self._halves = [(params.levels[x.level], words_of(x)[:, :, 1:]) for x in self._vectors]
         self._nested(self._operands.__getitem__)
 
     def _nested(self, leaf: Callable[[int], Any]) -> Any:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from ..backend import Array
-from ..ckks import Ciphertext
-from ..ckks.access import level_of, owner_of, with_words, words_of
 from ..ckks.evaluator import Evaluator
 from ..errors import KeyMismatchError
 from ..files import File, writing
@@ -46,7 +44,7 @@ class Request(ABC):
     """
 
     _KIND: ClassVar[str]
-    _vectors: Sequence[Ciphertext]  # whose second halves the parties multiply by their secrets
+    _halves: Sequence[tuple[Primes, Array]]  # the polynomials a, which meet the parties' secrets
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -56,7 +54,7 @@ class Request(ABC):
     @property
     def results(self) -> int:
         """The vectors in it, which count towards the group's limit."""
-        return sum(int(words_of(x).shape[1]) for x in self._vectors)
+        return sum(int(a.shape[1]) for _, a in self._halves)
 
     def combine(self, answers: Messages) -> Any:
         """The result, from the answer of each party in ``by``. Anyone who has those can do this.
@@ -120,21 +118,20 @@ class Request(ABC):
             "it has answered for this ciphertext in another request, and a second share would leak "
             "its secret. Make a new request"
         )
-        ring, levels, claims = self._evaluator.ring, self._group.parameters.levels, {}
-        for x in self._vectors:
-            for a in ring.fetch(levels[level_of(x)][:1], words_of(x)[:1, :, 1:])[0]:
-                claims[hashlib.sha256(a).digest()] = self._digest, cause
-        return claims
+        limbs = (self._evaluator.ring.fetch(primes[:1], a[:1])[0] for primes, a in self._halves)
+        return {hashlib.sha256(a).digest(): (self._digest, cause) for limb in limbs for a in limb}
 
     def _flood(self, level: int, items: int, deviation: float) -> Array:
         params = self._group.parameters
         wide = deviation * scales(params)[level]
         return gaussian(self._evaluator.ring, params.levels[level], items, wide)
 
-    def _flooded_share(self, x: Ciphertext, term: Term, deviation: float) -> Array:
+    def _flooded_share(self, level: int, a: Array, term: Term, deviation: float) -> Array:
         """a s_i + flood."""
-        primes, a = self._group.parameters.levels[x.level], words_of(x)[:, :, 1:]
-        flood = self._flood(x.level, a.shape[1], deviation)
+        primes, flood = (
+            self._group.parameters.levels[level],
+            self._flood(level, a.shape[1], deviation),
+        )
         return self._evaluator.ring.multiply(primes, a, term(primes), flood, out=flood)
 
     @property
@@ -171,8 +168,3 @@ def joint(group: Group, evaluator: Evaluator) -> Evaluator:
             "this is not under the group's key. Use the context that its Setup or its parties have."
         )
     return evaluator
-
-
-def randomized(x: Ciphertext) -> Ciphertext:
-    """Plus an encryption of zero, which gives it a new a, and the noise of one more rounding."""
-    return with_words(x, owner_of(x).encrypt(level_of(x), words_of(x)))

@@ -70,7 +70,7 @@ def reals_of(entry: Entry, x: Any, bound: float) -> Array:
     """Flat, with a complex number as two."""
     x = (x.float() if entry.dtype == "bfloat16" else x).numpy(force=True) if entry.is_torch else x
     values = np.ravel(x).astype(complex if entry.dtype in _COMPLEX else float).view(float)
-    if not (peak := abs(values).max(initial=0)) <= bound:
+    if not (peak := np.maximum(values.max(initial=0), -values.min(initial=0))) <= bound:
         cure = "Use a larger bound=." if math.isfinite(peak) else "Check the training for overflow."
         raise ValueError(
             f"{entry.name!r:.100} reaches {peak:.6g}, beyond the bound of {bound:g}. {cure}"
