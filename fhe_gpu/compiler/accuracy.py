@@ -264,8 +264,8 @@ class Accuracy:
             x, n = max(terms, key=lambda error: error.absolute(1)), counts[0]
             # Each sum leaks into the others, by the rounding of its mask.
             leak = count * max(sizes) ** 4 * n * n * 2.0 ** (-2 * self._params.scale_bits) * 32
-            x = x.scaled(n, math.sqrt(2 * n)).with_noise(leak, slots)
-            return x._replace(tolerance=math.inf), 4 * n
+            x = x.scaled(n * detail.gain, math.sqrt(2 * n) * detail.gain).with_noise(leak, slots)
+            return x._replace(tolerance=math.inf), 1 + 4 * n * detail.gain**2
         if op == "matmul" and detail is None:
             n = node.operands[0].shape[-1]
             each = (

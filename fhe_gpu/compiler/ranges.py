@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -110,6 +110,17 @@ class Range:
         return f"[{self.hull.low:.6g}, {self.hull.high:.6g}]"
 
 
+@dataclass(frozen=True)
+class InnerProducts:
+    """Each term numbers one operand to be summed, or two to be multiplied first."""
+
+    terms: Sequence[tuple[int, ...]]
+    gain: float = 1.0  # of the masks that pack what is stored
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return iter(self.terms)
+
+
 def compact(values: Array) -> Array:
     """A float, or an array with length 1 wherever it is constant."""
     if np.ndim(values):
@@ -203,7 +214,7 @@ def _ends(node: Node, x: Range, *others: Range) -> tuple[Array, Array, float, fl
     if op == "approximation" and detail.tolerance == math.inf:
         return x.low, x.high, x.typical, 0.0  # its reader judges it, and rounds it
     if op == "inner products":
-        hulls, n = [each.hull for each in (x, *others)], shape[0]
+        hulls, n = [each.hull for each in (x, *others)], shape[0] * detail.gain
         terms = (hulls[t[0]].times(hulls[t[1]]) if t[1:] else hulls[t[0]] for t in detail)
         low, high = np.array([term[:2] for term in terms]).T
         return low * n, high * n, math.inf, 0.0

@@ -28,6 +28,7 @@ _SMALLEST_INPUT, _SMALLEST, _LARGEST = 2.0**-3, 2.0**-5, 4.0
 _FAR = 2.0**8  # times its own size, from which a tensor's distance from zero is an offset
 _GROWN, _HUGE = 2.0**9, 2.0**40  # stored sizes that are worth a level
 _LEFT_GROWN = 2.0**7
+_ROOMY = 2.0**15  # four times this fits level 0
 # Between columns, from which each gets a factor of its own, or keeps one.
 _SPREAD, _OWN_SPREAD = 2.0**30, 2.0**6
 
@@ -195,9 +196,7 @@ class _Scaling:
             case "matmul":
                 return self._times_matrix(x, node)
             case "inner products":
-                parts = [_even(self._factor(each), [0]) for each in (x, *others)]
-                factors = [math.prod(parts[i].factor for i in term) for term in detail]
-                return Scaled(same(*(each.node for each in parts)), compact(np.array(factors)))
+                return self._inner_products(node, [x, *others])
             case "polynomial":
                 return self._polynomial(x, detail, node.operands[0].range)
             case "sort":
@@ -332,6 +331,16 @@ class _Scaling:
         product = graph.make("matmul", [x.node], node.shape, detail, is_complex=node.is_complex)
         offset = through_matrix(x.offset, shape, matrix, on_the_right) if np.any(x.offset) else 0.0
         return self._shifted(Scaled(product, compact(own * kept)), offset)
+
+    def _inner_products(self, node: Node, operands: Sequence[Scaled]) -> Scaled:
+        """The masks that pack the sums also shrink them, so that level 0 holds them."""
+        parts, terms = [_even(self._factor(x), [0]) for x in operands], node.detail
+        sizes = (math.prod(parts[i].node.interval.radius for i in term) for term in terms)
+        shrink = max(power_near(max(sizes) * parts[0].node.shape[0] / _ROOMY, 0), 1)
+        detail = replace(terms, gain=1 / shrink)
+        factors = np.array([math.prod(parts[i].factor for i in term) for term in terms])
+        sums = graph.make(node.op, [x.node for x in parts], node.shape, detail)
+        return Scaled(sums, compact(factors * shrink))
 
     def _concatenated(self, node: Node, parts: Sequence[Scaled]) -> Scaled:
         """Parts of very different sizes keep their own factors."""

@@ -10,6 +10,7 @@ from ..arrays import EncryptedArray
 from ..arrays.array import node_of
 from ..backend import Array
 from ..compiler import graph
+from ..compiler.ranges import InnerProducts
 from .cells import Cells, Weight
 
 
@@ -56,5 +57,7 @@ class Sums:
         if not self._terms:
             self.of(self._like * 0)
         terms = tuple(self._terms)
-        node = graph.make("inner products", list(self._operands), (len(terms),), terms)
+        node = graph.make(
+            "inner products", list(self._operands), (len(terms),), InnerProducts(terms)
+        )
         return EncryptedArray(node), np.array(self._known[::-1], float)

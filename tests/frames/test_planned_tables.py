@@ -1,0 +1,86 @@
+"""Comparisons, order statistics and plans of tables, against pandas."""
+
+import io
+
+import numpy as np
+import pytest
+from support import insecure
+from support.frames import INTERVALS, patients, require_same
+
+import fhe_gpu as fhe
+
+EDGES = [0, 30, 44.5, 65, 89]
+AGE, WEIGHT = patients().age[3], patients().weight.dropna().iloc[0]
+HALVES = np.arange(61) % 2
+
+
+def array_of(x):
+    return x.to_array() if hasattr(x, "to_array") else np.asarray(x, float)
+
+
+def within(x, *ends):
+    return x.within(*ends) if hasattr(x, "within") else x
+
+
+# Each with the error that it may have.
+DEEP = {
+    "whole ties": (lambda t: t[(t.age >= AGE) & (t.age <= 80)].count(), 0),
+    "float ties": (lambda t: t.assign(a=t.weight > WEIGHT, b=t.weight != WEIGHT)[["a", "b"]], 0),
+    "two columns": (lambda t: (t.weight < t.age).sum(), 0),
+    "dates": (lambda t: t[t.joined.between("2018-01-01", "2021-06-30")].income.mean(), 1),
+    "nullable": (lambda t: ~(t.visits > 1) | t.smoker, 0),
+    "isin": (lambda t: t.visits.isin([0, 3]).sum(), 0),
+    "by whole numbers": (lambda t: t.groupby("visits").weight.mean(), 1e-2),
+    "quotient": (lambda t: (t.income / within(t.age, 18, 90)).mean(), 0.1),
+    "logarithm": (lambda t: np.log(t.weight), 1e-3),
+    "histogram": (lambda t: np.histogram(t.age, EDGES)[0], 0),
+    "histogram of floats": (lambda t: np.histogram(t.weight.dropna(), 7, (40, 110))[0], 0),
+    "min": (lambda t: t[["age", "weight"]].min(), 0.05),
+    "max by group": (lambda t: t.groupby("city").age.max(), 0),
+    "median": (lambda t: t.weight.median(), 170 * 2**-10),
+    "whole quantiles": (lambda t: t.age.quantile([0, 0.33, 0.5, 1]), 1e-9),
+    "medians by group": (lambda t: t.groupby(HALVES)[["age", "visits"]].median(), 1e-9),
+    "filtered quantile": (lambda t: t[t.smoker][["age"]].quantile(0.25), 1e-9),
+    "standardised": (lambda t: (t.weight - t.weight.mean()) / 10, 1e-3),
+    "ratio": (lambda t: t.income.sum() / 1e6, 1e-4),
+    "hidden deviation": (lambda t: array_of(t[["age", "weight"]].std()), 1e-2),
+    "hidden correlation": (lambda t: array_of(t[["age", "income"]].corr()), 1e-3),
+    "hidden median": (lambda t: array_of(t[t.smoker].age.median()), 0.25),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_simulated_results_are_those_of_pandas(name):
+    (function, error), frame = DEEP[name], patients()
+    found, expected = fhe.plan(function, frame, intervals=INTERVALS).result, function(frame)
+    require_same(found, expected, rtol=0, atol=error)
+
+
+def test_a_plan_with_its_files(device):
+    def summary(people, bonus):
+        return {"by city": people.groupby("city").income.mean(), "paid": people.age + bonus}
+
+    def copied(x, **options):
+        x.save(file := io.BytesIO())
+        return fhe.load(io.BytesIO(file.getvalue()), **options)
+
+    names, bonus = ["age", "income", "city"], np.linspace(0, 1, 61)
+    plan = fhe.plan(summary, patients()[names], bonus, intervals={"income": (0, 3e5)})
+    ctx, other = fhe.Context(plan.parameters, device), patients(seed=1)
+    secret = ctx.keygen(interface := copied(plan.interface))
+    people, extra = interface.encrypt(ctx, other, bonus=bonus)
+    found = secret.decrypt(copied(plan)(copied(people, context=ctx), extra))
+    for name, expected in summary(other, bonus).items():
+        require_same(found[name], expected, atol=1e-3)
+    with pytest.raises(ValueError, match="'age' has 1000 in row 0, beyond"):
+        plan.encrypt(ctx, other.assign(age=1000), bonus)
+    with pytest.raises(ValueError, match="another type, interval"):
+        plan(fhe.table(ctx, other[names], {"age": (0, 99), "income": (0, 3e5)}), extra)
+
+
+def test_eager_order_statistics_bootstrap(device):
+    ctx = fhe.Context(insecure(13, bootstrap=True), device)
+    secret, frame = ctx.keygen(), patients(16)[["visits", "age"]]
+    table = fhe.table(ctx, frame, {"visits": (0, 3), "age": (0, 120)})
+    for function in (lambda t: t[t.age > 40].visits.median(), lambda t: t.visits.max()):
+        assert secret.decrypt(function(table)) == function(frame)
