@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import pickle
 import threading
@@ -10,14 +11,19 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+from . import nests
+from .arrays import EncryptedArray
+from .arrays.chunks import held_of
 from .backend.libraries import import_optional
 from .checks import integer
-from .ckks import Ciphertext, Context, SecretKey, stack
-from .ckks.access import evaluator_of, owner_of
-from .ckks.ciphertext import require_ciphertext
+from .ckks import Ciphertext, Context, SecretKey
+from .ckks.access import context_of, evaluator_of, owner_of
 from .ckks.evaluator import Evaluator, Options
 from .errors import FHEError, KeyMismatchError
 from .params import Parameters
+from .programs.batches import cut, joined, rows_in
+from .programs.program import Plan
+from .rlwe.masters import MasterKeys
 
 __all__ = ["map", "release"]
 
@@ -30,56 +36,77 @@ _lock = threading.Lock()
 
 def map(
     client: Any,
-    function: Callable[[Ciphertext], Ciphertext],
-    x: Ciphertext,
+    function: Callable[..., Any],
+    x: Any,
     *,
     chunk: int | None = None,
     device: str = "auto",
-) -> Ciphertext:
+) -> Any:
     """``function(x)``, with the batch cut into chunks that run on the workers of a Dask client.
 
-    ``function`` is a circuit or any function that treats each vector on its own. The public keys
-    go to each worker once, to later ones too, and stay until ``release``. If a worker dies, its
-    chunks run on another.
+    ``function`` is a circuit, a network, or any function that treats each vector or row on its
+    own. The public keys go to each worker once, to later ones too, and stay until ``release``. If a
+    worker dies, its chunks run on another.
 
     Args:
-        chunk: the vectors in a task. By default, enough for four tasks a worker.
+        x: a batch of vectors, or an array or table, whose rows are cut. A tuple or dict has
+            several arguments, which are cut alike. Each entry of a list is a call of its own, as a
+            plan needs, and the result is then a list.
+        chunk: the vectors or rows in a task, rounded up to whole ciphertexts. By default, enough
+            for four tasks a worker.
         device: what each worker computes on.
 
     Raises:
         TypeError: ``function`` refers to a secret key. Nothing is sent.
-        ValueError: ``function`` does not return a vector for each that it takes.
+        ValueError: ``function`` does not return a vector or row for each that it takes.
     """
     if not isinstance(client, import_optional("distributed").Client):
         raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
     if not callable(function):
         raise TypeError(f"function must be callable, not {type(function).__name__}")
-    if len(require_ciphertext("x", x).shape) != 2:
-        raise ValueError("x must be a batch. Join single vectors with fhe.stack.")
-    if chunk is None:
-        chunk = -(-len(x) // (_CHUNKS_A_WORKER * max(len(client.nthreads()), 1)))
-    if integer("chunk", chunk) < 1:
+    if chunk is not None and integer("chunk", chunk) < 1:
         raise ValueError(f"chunk must be 1 or more, not {chunk}")
+    encrypted = list(nests.leaves(x))
+    for leaf in encrypted or [x]:
+        if not isinstance(leaf, Ciphertext | EncryptedArray):
+            raise TypeError(
+                f"x must be a Ciphertext, an encrypted array or a table, not {type(leaf).__name__}"
+            )
+    first = encrypted[0]
+    evaluator = owner_of(first if isinstance(first, Ciphertext) else held_of(first).data)
+    if type(x) is list:
+        return _run(client, function, x, evaluator, device)
+    if isinstance(function, Plan):
+        return _run(client, function, [x], evaluator, device)[0]
+    tasks = _CHUNKS_A_WORKER * max(len(client.nthreads()), 1)
+    chunks = cut(x, chunk or -(-rows_in(x) // tasks))
+    return joined(_run(client, function, chunks, evaluator, device), [rows_in(c) for c in chunks])
 
-    evaluator = owner_of(x)
+
+def _run(
+    client: Any, function: Callable[..., Any], calls: list[Any], evaluator: Evaluator, device: str
+) -> list[Any]:
+    """The result of each call."""
     program = _dumps(function, evaluator)
-    parcels, starts = _parcels(evaluator), range(0, len(x), chunk)
+    parcels, payloads = _parcels(evaluator), [_dumps(x, evaluator) for x in calls]
     missing = parcels.keys() - _registered(client)
-    results: dict[int, Ciphertext] = {}
+    results: dict[int, Any] = {}
     for _ in range(_MOST_SENDINGS):
         # As plugins, which the scheduler hands to every worker before its first task.
         for name in sorted(missing):
             client.register_plugin(_parcel_type()(parcels[name]()), name=name)
         missing = set()
-        chunks = ((i, _dumps(x[i : i + chunk], evaluator)) for i in starts if i not in results)
-        work = partial(_work, list(parcels), device)
+        chunks = ((i, payload) for i, payload in enumerate(payloads) if i not in results)
+        work = partial(
+            _work, list(parcels), Options(device, progress=False, alarms=evaluator.options.alarms)
+        )
         for i, answer in _answers(client, work, program, chunks):
             if isinstance(answer, bytes):
                 results[i] = _loads(answer, evaluator)
             else:
                 missing |= answer
         if not missing:
-            return stack(y for i in starts for y in results[i])
+            return [results[i] for i in range(len(calls))]
     raise FHEError(
         "the keys keep leaving the workers. Call release only when no client is using the context."
     )
@@ -114,6 +141,9 @@ def _parcels(evaluator: Evaluator) -> dict[str, Callable[[], object]]:
     }
     for name, key in keys.items():
         parcels[f"{prefix}-{name}-{key.level}"] = partial(evaluator.key_set.packed, [name])
+    for masters in evaluator.key_set.masters:
+        digest = hashlib.sha256(repr(masters.plan).encode()).hexdigest()[:16]
+        parcels[f"{prefix}-masters-{digest}"] = partial(MasterKeys, *masters)
     return parcels
 
 
@@ -136,9 +166,10 @@ def _answers(
 class _Worker:
     """One key set on one device of a worker."""
 
-    def __init__(self, device: str, params: Parameters, identity: str) -> None:
-        self.evaluator = Evaluator.open(params, Options(device, progress=False))
+    def __init__(self, options: Options, params: Parameters, identity: str) -> None:
+        self.evaluator = Evaluator.open(params, options)
         self.evaluator.join(identity)
+        self._ctx = context_of(self.evaluator)  # keeps the bootstrappers of arrays between tasks
         self.functions: dict[bytes, Any] = {}
 
     def function(self, program: bytes) -> Any:
@@ -150,33 +181,25 @@ class _Worker:
         return known[program]
 
 
-def _work(names: list[str], device: str, program: bytes, vectors: bytes) -> bytes | set[str]:
+def _work(names: list[str], options: Options, program: bytes, payload: bytes) -> bytes | set[str]:
     """The result, or those of the named parcels that this worker lacks."""
     prefix, plugins = names[0], dict(import_optional("distributed").get_worker().plugins)
     if missing := names - plugins.keys():
         return missing
     with _lock:
         home = plugins.pop(prefix)
-        if device not in home.workers:
-            home.workers[device] = _Worker(device, *home.contents)
-        worker = home.workers[device]
-        keys = [
-            item
-            for name, parcel in plugins.items()
-            if name.startswith(prefix)
-            for item in parcel.contents.items()
-        ]
+        if options not in home.workers:
+            home.workers[options] = _Worker(options, *home.contents)
+        worker = home.workers[options]
+        parcels = [parcel.contents for name, parcel in plugins.items() if name.startswith(prefix)]
+        keys = [item for each in parcels if isinstance(each, dict) for item in each.items()]
         worker.evaluator.key_set.unpack(dict(sorted(keys, key=lambda item: item[1][0])))
+        for masters in (each for each in parcels if isinstance(each, MasterKeys)):
+            worker.evaluator.key_set.add_masters(masters)
         function = worker.function(program)
-    x = _loads(vectors, worker.evaluator)
-    y = function(x)
-    if not isinstance(y, Ciphertext) or y.shape[:-1] != x.shape[:-1]:
-        found = f"the shape {y.shape}" if isinstance(y, Ciphertext) else f"a {type(y).__name__}"
-        raise ValueError(
-            f"the function must return a ciphertext with a vector for each that it takes, but for "
-            f"the shape {x.shape} it returned {found}"
-        )
-    return _dumps(y, worker.evaluator)
+    x = _loads(payload, worker.evaluator)
+    args, kwargs = ((), x) if type(x) is dict else (x if type(x) is tuple else (x,), {})
+    return _dumps(function(*args, **kwargs), worker.evaluator)
 
 
 @cache
@@ -184,7 +207,7 @@ def _parcel_type() -> Any:
     class Parcel(import_optional("distributed").WorkerPlugin):  # type: ignore[misc]
         def __init__(self, contents: object) -> None:
             self.contents = contents
-            self.workers: dict[str, _Worker] = {}
+            self.workers: dict[Options, _Worker] = {}
 
     return Parcel
 
@@ -200,7 +223,7 @@ def _dumps(value: object, evaluator: Evaluator) -> bytes:
                     "Decrypt its result here instead."
                 )
             if isinstance(x, Evaluator) and not x.has_key_set(evaluator.params, evaluator.identity):
-                raise KeyMismatchError("the function uses another key set than that of x")
+                raise KeyMismatchError("the function or an argument has another key set than x")
             return "keys" if isinstance(x, Evaluator) else None
 
     file = io.BytesIO()

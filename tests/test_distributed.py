@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -117,6 +118,92 @@ def test_keys_that_another_client_releases_are_sent_again(client, device, rng):
             assert plugins(client) == before
 
 
+def test_arrays_are_cut_between_their_ciphertexts_and_joined_for_nothing(
+    client, ctx, secret, device, rng
+):
+    a, b, weights = rng.uniform(-1, 1, (1030, 4)), rng.uniform(0, 900, 1030), rng.random(4)
+    x, y = (
+        fhe.array(ctx, a, interval=(-1, 1)),
+        fhe.array(ctx, b[:, None] * np.ones(4), interval=(0, 900)),
+    )
+
+    def function(x, y):
+        return {"rows": (x * weights).sum(1), "both": (x * y, None)}
+
+    with mock.patch.object(client, "submit", wraps=client.submit) as submit:
+        found = fhe.distributed.map(client, function, {"y": y, "x": x}, chunk=1, device=device)
+    assert submit.call_count == 1 + 3
+    serial = function(x, y)
+    assert (found["rows"].level, found["both"][0].level) == (
+        serial["rows"].level,
+        serial["both"][0].level,
+    )
+    assert found["both"][1] is None
+    assert abs(secret.decrypt(found["rows"]) - a @ weights).max() < found["rows"].error < 1e-6
+    assert precision_bits(secret.decrypt(found["both"][0]), a * b[:, None]) > 14
+    assert abs(secret.decrypt(found["both"][0].sum()) - (a * b[:, None]).sum()) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("shape", "view", "function"),
+    [
+        ((4200, 3), lambda x: x, lambda x: x[:, ::-1] + 1),
+        ((5, 2048), lambda x: x[1:], lambda x: x[:, :3]),
+        ((2, 2048), lambda x: x.T, lambda x: -x),
+        ((3, 2048), lambda x: x[::-1], lambda x: x),
+        ((3, 2048), lambda x: x, lambda x: x[:, :2].copy()),
+        ((3, 2048), lambda x: x, lambda x: x[:, 0] * x[:, 0]),
+    ],
+)
+def test_any_layout_gives_numpys_result(client, ctx, secret, device, rng, shape, view, function):
+    values = rng.uniform(-1, 1, shape)
+    x = view(fhe.array(ctx, values, interval=(-1, 1)))
+    y = fhe.distributed.map(client, function, x, chunk=1, device=device)
+    assert precision_bits(secret.decrypt(y), function(view(values))) > 22
+
+
+def test_tables_are_cut_by_rows(client, ctx, secret, device, rng):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"price": rng.uniform(1, 9, 4100), "sold": rng.random(4100) < 0.5})
+    frame.loc[::7, "price"] = np.nan
+    table = fhe.table(ctx, frame, {"price": (0, 10)})
+
+    def function(rows):
+        return rows.assign(gross=rows["price"] * 1.25)[rows["sold"]]
+
+    found = fhe.distributed.map(client, function, table, device=device)
+    pd.testing.assert_frame_equal(secret.decrypt(found), function(frame), atol=1e-5)
+    with pytest.raises(ValueError, match="returned a statistic"):
+        fhe.distributed.map(client, lambda rows: rows["sold"].sum(), table, device=device)
+    (total,) = fhe.distributed.map(client, lambda rows: rows["sold"].sum(), [table], device=device)
+    assert secret.decrypt(total) == frame["sold"].sum()
+
+
+def test_programs_run_with_keys_that_the_workers_derive(client, device, rng):
+    stored = Path(__file__).parent / "stored/2"
+    plan, values = fhe.load(stored / "derived-plan.fhe"), rng.random((3, 16))
+    ctx = fhe.Context(plan.parameters, "cpu")
+    secret, queries = ctx.keygen(plan), [plan.encrypt(ctx, row) for row in values]
+    answers = fhe.distributed.map(client, plan, queries, device=device)
+    answers.append(fhe.distributed.map(client, plan, queries[0], device=device))
+    assert precision_bits(np.array(secret.decrypt(answers)), values[[0, 1, 2, 0]] @ np.tri(16)) > 10
+    fhe.distributed.release(client, ctx)
+
+
+def test_a_network_spreads_its_items(client, device):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model, samples = torch.nn.Linear(6, 3).eval(), torch.rand(5, 6)
+    net = fhe.compile(model, samples, parameters=insecure(2))
+    ctx = fhe.Context(net.parameters, "cpu")
+    secret, x = ctx.keygen(net), net.encrypt(ctx, samples)
+    for chunk in (1, 2):
+        y = fhe.distributed.map(client, net, x, chunk=chunk, device=device)
+        assert precision_bits(secret.decrypt(y), model(samples).detach().numpy()) > 19
+        assert device != "cpu" or saved(y) == saved(net(x))
+    fhe.distributed.release(client, ctx)
+
+
 def test_a_secret_key_is_refused_before_anything_is_sent(client, ctx, secret):
     x, holder = ctx.encrypt(np.ones((2, 2))), {"deep": [secret]}
     with mock.patch.multiple(client, submit=None, register_plugin=None):
@@ -132,6 +219,9 @@ def test_errors_reach_the_caller(client, ctx):
         ((lambda x: x[0], x), {}, ValueError, "a vector for each"),
         ((lambda x: other.encrypt([1]), x), {}, fhe.KeyMismatchError, "another key set"),
         ((abs, x[0]), {}, ValueError, "batch"),
+        ((abs, [np.ones(2)]), {}, TypeError, "not ndarray"),
+        ((max, (x, x[:3])), {}, ValueError, "equally long"),
+        ((np.sum, fhe.array(ctx, [1, 2])), {}, ValueError, "a row for each row"),
         ((abs, x), {"chunk": 0}, ValueError, "chunk"),
         ((abs, x), {"device": "cuda:99"}, fhe.DeviceError, None),
     ]:

@@ -39,6 +39,7 @@ def add_serve(command: argparse.ArgumentParser) -> None:
         command.add_argument(
             f"--{name.replace('_', '-')}", type=kind, default=default, help=meaning
         )
+    command.add_argument("--weight-memory", type=size, help="on the device; by default half")
     command.add_argument(
         "--no-alarms", dest="alarms", action="store_false", help="show clients less of the model"
     )
@@ -54,7 +55,9 @@ def size(text: str) -> int:
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
 
 
-def serve(file: str, allow_insecure: bool, token: str | None, **options: Any) -> None:
+def serve(
+    file: str, allow_insecure: bool, weight_memory: int | None, token: str | None, **options: Any
+) -> None:
     with open(file, "rb") as opened:
         kind = Reader(opened).kind
     if kind not in (PROGRAM_KIND, NETWORK_KIND):
@@ -62,6 +65,7 @@ def serve(file: str, allow_insecure: bool, token: str | None, **options: Any) ->
             f"the file holds a {kind!r:.40}. Serve what a plan's or a network's save wrote."
         )
     program = load(file, allow_insecure=allow_insecure)
+    program.weight_memory = weight_memory
     server = Server(program, token=os.environ.get(_TOKEN) if token is None else token, **options)
     print(
         f"Serving {program} on {server.device} at {server.url}\n"

@@ -7,8 +7,7 @@ import numpy as np
 
 from .. import nests
 from ..arrays import EncryptedArray
-from ..arrays.array import value_of
-from ..arrays.held import Held
+from ..arrays.chunks import held_of
 from ..ckks import Context
 from ..ckks.access import evaluator_of
 from ..compiler.search import level_holding
@@ -47,13 +46,13 @@ def answer(program: Program, query: Any, most_items: int | None) -> Any:
         TypeError, ValueError: the query is anything else.
     """
     signature = signature_of(program.interface)
-    arrays = signature.bound([query], {})
+    arrays = signature.bound(query if type(query) is tuple else [query], {})
     if not all(isinstance(x, EncryptedArray) for x in arrays):
         raise TypeError("each argument must be an encrypted array")
     items = signature.items([x.shape for x in arrays])
     if items and most_items and items > most_items:
         raise ValueError(f"a query has at most {most_items} items, not {items}. Split the batch.")
-    for x, argument in zip(map(_held, arrays), signature.arguments, strict=True):
+    for x, argument in zip(map(held_of, arrays), signature.arguments, strict=True):
         port = signature.port(argument.port, items)
         own = x.placement, x.is_complex, x.port.scale.key, x.data.level, x.alarms
         wanted = port.placement, port.is_complex, port.scale.key, argument.level, ()
@@ -62,13 +61,13 @@ def answer(program: Program, query: Any, most_items: int | None) -> Any:
                 f"the argument {argument.name!r} is not laid out for this program. Make it with "
                 "the encrypt of the server's interface."
             )
-    outputs = program(query)
+    outputs = program(*arrays)
     return nests.replaced(EncryptedArray, lambda y: _lowest(y, program, signature.batched), outputs)
 
 
 def _lowest(y: EncryptedArray, program: Program, is_calibrated: bool) -> EncryptedArray:
     """A program that bootstraps leaves a level for whatever follows, which an answer can spare."""
-    held, params = _held(y), program.parameters
+    held, params = held_of(y), program.parameters
     size = held.port.interval.radius
     if is_calibrated and not np.isfinite(size):
         size = 0 if held.data.level == 1 and params.bootstrap else size  # it is stored near 1
@@ -76,9 +75,3 @@ def _lowest(y: EncryptedArray, program: Program, is_calibrated: bool) -> Encrypt
     if level >= held.data.level:
         return y
     return EncryptedArray(replace(held, data=held.data.at_level(level)))
-
-
-def _held(x: EncryptedArray) -> Held:
-    held = value_of(x)
-    assert isinstance(held, Held)
-    return held

@@ -51,6 +51,12 @@ def within_upload(
     """
     if limit is None or program.upload_bytes <= limit:
         return program
+    if program.parameters.parties > 1:
+        raise ParameterError(
+            "the keys of several parties are not cut down, since their flooding counts on each "
+            "rotation having its own. The least that would do is "
+            f"upload_bytes={program.upload_bytes}."
+        )
     own, least = program._compiled, program.upload_bytes
     forms: list[tuple[_Program, Option]] = []
     for compiled in (own, *(_shallower(own) if may_change and samples else ())):

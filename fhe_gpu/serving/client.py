@@ -15,6 +15,7 @@ from ..arrays import EncryptedArray
 from ..checks import flag
 from ..errors import FormatError, ParameterError
 from ..files import writing
+from ..frames.labelled import TABLE_KIND
 from ..loading import load
 from ..params.security import max_log_qp
 from ..programs.interface import INTERFACE_KIND, Interface, signature_of
@@ -97,7 +98,7 @@ class Client:
         queries = (self.interface.encrypt(secret, *args, **kwargs) for args, kwargs in parts)
         # Nothing is decrypted before the last query has gone, so a failure cannot hold one back.
         answers = list(map(self._answer, queries))
-        return joined([nests.replaced(EncryptedArray, secret.decrypt, x) for x in answers])
+        return joined(list(map(secret.decrypt, answers)))
 
     def delete_keys(self) -> None:
         """Take its keys off the server. A later ``predict`` uploads them again."""
@@ -130,8 +131,8 @@ class Client:
             self._connection.ensure_keys(self._ticket, self._wallet.keys_file)
 
     def _answer(self, query: Any) -> Any:
-        file = io.BytesIO()
-        write_message(file, query)
+        file, arrays = io.BytesIO(), tuple(signature_of(self.interface).bound([query], {}))
+        write_message(file, arrays)
         try:
             data = self._connection.predict(self._ticket, file.getvalue())
         except ServerError as error:
@@ -139,8 +140,8 @@ class Client:
                 raise
             self._ensure_keys()
             data = self._connection.predict(self._ticket, file.getvalue())
-        answer = read_message(io.BytesIO(data), self._wallet.ctx)
-        _check_shapes(self.interface, query, answer)
+        answer = read_message(io.BytesIO(data), self._wallet.ctx, ("array", TABLE_KIND))
+        _check_shapes(self.interface, arrays[0], answer)
         return answer
 
 
@@ -172,9 +173,9 @@ def _check_proposal(interface: Interface, security: int | None, upload_bytes: in
         )
 
 
-def _check_shapes(interface: Interface, query: Any, answer: Any) -> None:
+def _check_shapes(interface: Interface, argument: EncryptedArray, answer: Any) -> None:
     signature, arrays = signature_of(interface), nests.leaves(answer)
-    batch = next(nests.leaves(query)).shape[: signature.batched]
+    batch = argument.shape[: signature.batched]
     promised = {batch + shape[signature.batched :] for shape in signature.output_shapes}
     if {x.shape for x in arrays if isinstance(x, EncryptedArray)} != promised:
         raise FormatError("the answer does not have the shapes that the server's interface states")

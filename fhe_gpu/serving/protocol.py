@@ -4,7 +4,7 @@ import hashlib
 import ipaddress
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from .. import nests
@@ -62,13 +62,11 @@ def keys_digest(interface: Interface) -> str:
 def write_message(file: BinaryIO, value: Any) -> None:
     """Of a query or an answer: a line of JSON that says how its arrays nest, and their files."""
     file.write(json.dumps(_described(value), default=_plain).encode() + b"\n")
-    for x in nests.leaves(value):
-        if isinstance(x, EncryptedArray):
-            x.save(file)
+    nests.replaced(EncryptedArray | nests.Branch, lambda x: x.save(file), value)
 
 
-def read_message(file: BinaryIO, ctx: Context) -> Any:
-    """From a file that can seek.
+def read_message(file: BinaryIO, ctx: Context, kinds: Sequence[str] = ("array",)) -> Any:
+    """From a file that can seek, with objects of those kinds.
 
     Raises:
         FormatError: it is malformed.
@@ -81,29 +79,29 @@ def read_message(file: BinaryIO, ctx: Context) -> Any:
             'the message must start with a line of JSON, such as ["array", null], that says how '
             "its arrays nest"
         ) from None
-    arrays = _arrays(file, ctx)
-    value = nests.replaced(type(...), lambda _: next(arrays), nest)
+
+    def loaded(_: object) -> Any:
+        require_kind(file, *kinds)
+        return load(file, context=ctx)
+
+    value = nests.replaced(type(...), loaded, nest)
     if file.read(1):
         raise FormatError("the message goes on after its last array")
     return value
 
 
-def require_kind(file: BinaryIO, kind: str) -> None:
+def require_kind(file: BinaryIO, *kinds: str) -> None:
     """Of the object that comes next, before anything is allocated for it."""
     start = file.tell()
-    if (found := Reader(file).kind) != kind:
-        raise FormatError(f"the file holds a {found!r:.40}, where one of the kind {kind!r} must be")
+    if (found := Reader(file).kind) not in kinds:
+        raise FormatError(
+            f"the file holds a {found!r:.40}, where one of the kind {kinds[0]!r} must be"
+        )
     file.seek(start)
 
 
-def _arrays(file: BinaryIO, ctx: Context) -> Iterator[EncryptedArray]:
-    while True:
-        require_kind(file, "array")
-        yield load(file, context=ctx)
-
-
 def _described(x: Any) -> list[Any]:
-    if isinstance(x, EncryptedArray):
+    if isinstance(x, EncryptedArray | nests.Branch):
         return ["array", None]
     if type(x) is dict:
         return ["dict", [list(map(_described, item)) for item in x.items()]]

@@ -87,6 +87,19 @@ def test_a_batch_of_any_size_with_named_arguments_and_results(serve, model, pack
             assert sent.call_count == 3
 
 
+def test_a_frame_goes_in_and_pandas_statistics_come_out(serve, rng):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"a": rng.uniform(0, 9, 50), "b": rng.uniform(-1, 1, 50)})
+
+    def function(rows):
+        return rows.sum(), rows["a"] * 2
+
+    plan = fhe.plan(function, frame, intervals={"a": (0, 9), "b": (-1, 1)}, complete=True)
+    with serve(plan) as server, Client(server.url) as client:
+        for found, expected in zip(client.predict(frame), function(frame), strict=True):
+            pd.testing.assert_series_equal(found, expected, atol=1e-4)
+
+
 def test_weights_are_encoded_once_and_evicted_keys_are_freed(serve, plan, function):
     loaded, load = [], Engine.load
 
