@@ -26,6 +26,7 @@ from .ports import Port
 from .slot_map import SlotMap
 
 RESULTS, STATISTICAL_BITS = 1 << 20, 30  # by default
+ROUNDINGS = 2  # that a request adds: to a lower level, and with an encryption of zero
 
 # A slot of a rounding is the product of two complex Gaussians, the error's and the secret's. Its
 # magnitude passes this many deviations of its real part with a chance below 2^-50.
@@ -33,6 +34,7 @@ _TAIL = 28
 _KEY_NOISE = 0.06  # the variance from each digit of a key switch, over that of its rounding
 # Of the values' size. Masks are encoded in doubles, and leave a trace of what they cleared.
 _LEAST_FLOOD = 2.0**-40
+_CANCELLED = 2**7  # by which sums may shrink while a statistic is finished in the clear
 
 
 def fresh_bound(params: Parameters) -> float:
@@ -57,7 +59,7 @@ class Flooding(NamedTuple):
 
 
 def flood_error(deviation: float, shares: int, slots: int) -> Error:
-    return Error().with_noise(shares * slots * deviation**2, slots)
+    return Error().with_noise(shares * slots * deviation * deviation, slots)
 
 
 def size_of(port: Port) -> float:
@@ -91,9 +93,20 @@ def with_flood(params: Parameters, port: Port) -> Port:
     """Its error also covers a decryption by all the parties, under the default rule."""
     if params.parties == 1 or port.error is None:
         return port
-    deviation = Flooding().deviation(params, port.noise + 2, size_of(port))
-    flood = flood_error(deviation, params.parties, port.placement.slots)
-    return port._replace(error=port.error.plus(flood))
+    return port._replace(error=port.error.plus(_default_flood(params, port)))
+
+
+def flood_loss(params: Parameters, port: Port) -> float:
+    """What that flood adds, as a share of the result's size, whether its error is known or not."""
+    if params.parties == 1:
+        return 0.0
+    share = _default_flood(params, port).absolute(port.placement.size) / size_of(port)
+    return share * (_CANCELLED if port.error and port.error.tolerance == math.inf else 1)
+
+
+def _default_flood(params: Parameters, port: Port) -> Error:
+    deviation = Flooding().deviation(params, port.noise + ROUNDINGS, size_of(port))
+    return flood_error(deviation, params.parties, port.placement.slots)
 
 
 class _Bound(NamedTuple):

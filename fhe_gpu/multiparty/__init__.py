@@ -10,6 +10,7 @@ from .group import Group
 from .keygen import Setup
 from .messages import ProtocolError
 from .party import Party
+from .pooling import pool
 from .refresh import Refresh
 from .request import Request
 
@@ -22,4 +23,5 @@ __all__ = [
     "Refresh",
     "Request",
     "Setup",
+    "pool",
 ]

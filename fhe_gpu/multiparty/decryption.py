@@ -25,7 +25,8 @@ class Decryption(OfOperands):
     """A request to decrypt. ``combine`` gives what ``secret.decrypt`` would, with the flooding.
 
     Args:
-        x: an array or ciphertext under the group's key, or tuples, lists and dicts of them.
+        x: an array, table, statistic or ciphertext under the group's key, or tuples, lists and
+            dicts of them.
         by: the parties that are to answer, at least the threshold. By default, all.
         to: a recipient's context, with keys of its own for the group's parameters. ``combine``
             then gives ``x`` under that key, and only the recipient's secret reads it.

@@ -78,7 +78,8 @@ class Group:
         if least > TOLERANCE:
             raise ParameterError(
                 f"a scale of {params.scale_bits} bits has no room for the flooding, which would "
-                f"add {least:.2g} even to a fresh value. Use scale_bits=90 or more."
+                f"add {least:.2g} even to a fresh value. Use a larger scale_bits: 90 serves most "
+                "work."
             )
         self._name(fresh_seed().hex())
 

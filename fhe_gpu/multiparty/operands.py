@@ -17,16 +17,15 @@ from ..checks import between
 from ..ckks import Ciphertext
 from ..ckks.access import adopted, context_of, owner_of, with_words, words_of
 from ..ckks.container import gathered
-from ..compiler.flooding import flood_error, size_of
+from ..compiler.flooding import ROUNDINGS, flood_error, size_of
 from ..compiler.ports import Port
 from ..errors import ParameterError
+from ..frames.stored import read_labelled
 from ..loading import load
 from ..runtime.machine import machine_of
 from .group import Group
 from .messages import Polynomials, saved
 from .request import Request, joint
-
-_ROUNDINGS = 2  # that a request adds: to a lower level, and with an encryption of zero
 
 
 class Operand(NamedTuple):
@@ -43,8 +42,8 @@ class Operand(NamedTuple):
         held = value_of(x) if isinstance(x, EncryptedArray) else None
         if not isinstance(held, Held):
             raise TypeError(
-                "the parties answer for encrypted arrays and ciphertexts, alone or in tuples, "
-                f"lists and dicts, and not for {type(x).__name__}"
+                "the parties answer for encrypted arrays, tables and ciphertexts, alone or in "
+                f"tuples, lists and dicts, and not for {type(x).__name__}"
             )
         return cls(held.data, held.port._replace(error=None) if held.private else held.port)
 
@@ -89,7 +88,7 @@ class OfOperands(Request):
                     "the flooding needs a bound on the result's noise, and none is known. Use "
                     "arrays with intervals, or give your word for one with noise=."
                 )
-            bound, size = float(bound) + _ROUNDINGS, size_of(port) if port else 1.0
+            bound, size = float(bound) + ROUNDINGS, size_of(port) if port else 1.0
             floods.append([bound, size])
             port = self._with_flood(port, data.slots, bound, size, bits)
             randomized = with_words(data, evaluator.encrypt(data.level, words_of(data)))
@@ -129,11 +128,11 @@ class OfOperands(Request):
             [],
         )
         for _, (noise, size) in zip(blobs, details["floods"], strict=True):
-            if not (1 + _ROUNDINGS <= noise < math.inf and 0 < size < math.inf):
+            if not (1 + ROUNDINGS <= noise < math.inf and 0 < size < math.inf):
                 raise ValueError("a bound is out of range")
             self._deviations.append(self._group._flooding.deviation(params, noise, size))
         self._halves = [(params.levels[x.level], words_of(x)[:, :, 1:]) for x in self._vectors]
-        self._nested(self._operands.__getitem__)
+        self._nested(lambda i: self._operands[i].value)
 
     def _nested(self, leaf: Callable[[int], Any]) -> Any:
         return _rebuilt(self._nest, leaf)
@@ -148,6 +147,11 @@ def _described(x: Any, operands: list[Operand]) -> Any:
     if not nests.is_nest(x):
         operands.append(Operand.of(gathered(x)))
         return len(operands) - 1
+    if isinstance(x, nests.Branch):
+        return [
+            "table",
+            [nests.description_of(x), [_described(y, operands) for y in nests.leaves(x)]],
+        ]
     if type(x) is not dict:
         return ["list" if type(x) is list else "tuple", [_described(y, operands) for y in x]]
     if not all(type(key) in (str, int) for key in x):
@@ -159,6 +163,9 @@ def _rebuilt(nest: Any, leaf: Callable[[int], Any]) -> Any:
     if isinstance(nest, int):
         return leaf(nest)
     kind, entries = nest
+    if kind == "table":
+        arrays = [leaf(number) for number in entries[1]]
+        return read_labelled(entries[0], arrays, [y.shape for y in arrays])
     if kind == "dict":
         return {key: _rebuilt(entry, leaf) for key, entry in entries}
     return {"list": list, "tuple": tuple}[kind](_rebuilt(entry, leaf) for entry in entries)
