@@ -6,6 +6,7 @@ import hmac
 import io
 import os
 import tempfile
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -112,7 +113,19 @@ class Queue:
         file.seek(0)
 
     async def on_device(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        return await asyncio.wrap_future(self._worker.submit(work, *arguments))
+        return await asyncio.wrap_future(self._worker.submit(_tidily, work, *arguments))
+
+
+def _tidily(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """An error's frames would hold their keys on the device until the garbage collector came."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
 
 
 def application(engine: Engine, store: KeyStore, queue: Queue, token: str | None) -> FastAPI:

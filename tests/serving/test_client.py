@@ -8,16 +8,19 @@ import stat
 import subprocess
 import sys
 import weakref
+from contextlib import contextmanager
 from unittest import mock
 
 import httpx
 import numpy as np
 import pytest
 from support import insecure, precision_bits
+from support.files import saved
 from support.servers import status_on
 
 import fhe_gpu as fhe
 from fhe_gpu.cli import main
+from fhe_gpu.rlwe import KeySet
 from fhe_gpu.serving import Client, Server, ServerError
 from fhe_gpu.serving.connection import Connection
 from fhe_gpu.serving.engine import Engine
@@ -33,6 +36,16 @@ def serve(device, tmp_path):
         )
 
     return serve
+
+
+@contextmanager
+def no_collection():
+    """So that only what has no cycles is freed."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def status(server):
@@ -117,17 +130,33 @@ def test_weights_are_encoded_once_and_evicted_keys_are_freed(serve, plan, functi
         Client(server.url) as second,
     ):
         counts = []
-        gc.disable()
-        try:
+        with no_collection():
             for client in (first, second, second, first):
                 scores = client.predict(X, SHIFT)["scores"]
                 assert precision_bits(scores, function(X, SHIFT)["scores"]) > 20
                 counts.append(encode.call_count)
             assert [key_set() is not None for key_set in loaded] == [False] * 4 + [True]
-        finally:
-            gc.enable()
         assert counts[0] > 0
         assert len(set(counts)) == 1
+
+
+def test_keys_that_fail_to_load_are_freed_at_once(serve, plan):
+    ctx, loading, restore = fhe.Context(plan.parameters, "cpu"), [], KeySet.restore
+    ctx.keygen(plan)
+
+    def noting(self, *arguments):
+        loading.append(weakref.ref(self))
+        restore(self, *arguments)
+
+    with serve(plan) as server, mock.patch.object(KeySet, "restore", noting), no_collection():
+        response = httpx.put(
+            f"{server.url}/v1/keys",
+            content=saved(ctx)[:-32] + bytes(32),
+            headers={"X-Ticket": secrets.token_hex(32)},
+            trust_env=False,
+        )
+        assert "checksum" in response.json()["detail"]
+        assert [key_set() for key_set in loading] == [None]
 
 
 def test_a_folder_keeps_the_secret_and_the_interface(serve, plan, tmp_path):

@@ -1,0 +1,141 @@
+"""Small uploads, and `fhe-gpu serve` on loopback, at 128-bit security. models.py names the data."""
+
+import io
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fhe_gpu as fhe
+from fhe_gpu.ckks.access import evaluator_of
+from fhe_gpu.serving.protocol import write_message
+
+from .uploads import network, title
+
+
+def measure(data: Path) -> dict[str, Any]:
+    results = uploads(data, "ResNet-20", [None, 1024, 512], "cuda")
+    return results | {"16 clients": crowd(data, "784-128-10", "cuda")}
+
+
+def uploads(
+    data: Path, name: str, limits: list[int | None], device: str, count: int = 20
+) -> dict[str, Any]:
+    """The limits are in MiB, and times are compared with the first's."""
+    (model, samples, tests), rows = network(data, name), {}
+    expected = model(tests[:count]).detach().numpy()
+    for limit in limits:
+        net = fhe.compile(model, samples, upload_bytes=limit and limit << 20)
+        row = rows[title(name, limit)] = _locally(net, tests[:1], device)
+        row["times as slow"] = round(row["local, ms"] / next(iter(rows.values()))["local, ms"], 2)
+        with _server(net, device) as (url, _):
+            start = time.perf_counter()
+            with fhe.serving.Client(url, progress=False) as client:
+                row["making, uploading and loading keys, s"] = round(time.perf_counter() - start, 1)
+                found = np.concatenate([client.predict(x) for x in tests[:count].split(1)])
+                row["over HTTP, ms"] = _over_http(client, tests[:1])
+        row["added by HTTP, ms"] = round(row["over HTTP, ms"] - row["local, ms"], 2)
+        row["same top class"] = f"{np.sum(found.argmax(1) == expected.argmax(1))} of {count}"
+        row["largest error"] = round(float(abs(found - expected).max()), 6)
+    return rows
+
+
+def crowd(
+    data: Path, name: str, device: str, clients: int = 16, queries: int = 1000
+) -> dict[str, Any]:
+    """The device has room for the keys of a quarter of the clients, who all ask at once."""
+    (model, samples, tests), rounds = network(data, name), 5
+    net, tests = fhe.compile(model, samples), tests[np.arange(queries) % len(tests)]
+    budget, found, memory = clients // 4 * net.key_bytes, [], []
+    with (
+        _server(net, device, "--key-memory", str(budget)) as (url, pid),
+        ExitStack() as stack,
+        ThreadPoolExecutor(clients) as pool,
+    ):
+        own = [stack.enter_context(fhe.serving.Client(url, progress=False)) for _ in range(clients)]
+        start = time.perf_counter()
+        for part in np.array_split(np.arange(queries), rounds):
+            found += pool.map(lambda i: own[i % clients].predict(tests[i : i + 1]), part)
+            memory.append(_memory(pid, device))
+        seconds = time.perf_counter() - start
+    errors = abs(np.concatenate(found) - model(tests).detach().numpy()).max(1)
+    host, gpu = (
+        ", ".join(f"{size >> 20:,}" for size in sizes) for sizes in zip(*memory, strict=True)
+    )
+    return {
+        "within the estimated error": f"{np.sum(errors <= net.error)} of {queries}",
+        "largest error": round(float(errors.max()), 6),
+        "queries a second": round(queries / seconds, 1),
+        "host memory after each fifth, MiB": host,
+        "GPU memory after each fifth, MiB": gpu,
+    }
+
+
+def _locally(net: Any, batch: Any, device: str) -> dict[str, Any]:
+    ctx = fhe.Context(net.parameters, device, progress=False)
+    x, backend = net.encrypt(ctx.keygen(net), batch), evaluator_of(ctx).backend
+
+    def finished(work: Callable[[], object]) -> None:
+        work()
+        if device != "cpu":
+            backend.xp.cuda.runtime.deviceSynchronize()
+
+    finished(lambda: None)
+    start = time.perf_counter()
+    finished(lambda: evaluator_of(ctx).keys.rotations)
+    return {
+        "upload, MiB": round(net.upload_bytes / 2**20),
+        "deriving keys, s": round(time.perf_counter() - start, 2),
+        "local, ms": _milliseconds(lambda: finished(lambda: net(x))),
+    }
+
+
+def _over_http(client: Any, batch: Any) -> float:
+    """From the query's bytes to the answer's, so without encryption and decryption."""
+    file = io.BytesIO()
+    write_message(file, client.interface.encrypt(client._wallet.secret, batch))
+    return _milliseconds(lambda: client._connection.predict(client._ticket, file.getvalue()))
+
+
+def _milliseconds(call: Callable[[], object]) -> float:
+    """The median of seven calls, after two."""
+    times = []
+    for _ in range(9):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return round(1000 * statistics.median(times[2:]), 2)
+
+
+@contextmanager
+def _server(net: Any, device: str, *options: str) -> Iterator[tuple[str, int]]:
+    """Its URL and its process."""
+    with tempfile.TemporaryDirectory() as folder:
+        net.save(file := f"{folder}/program.fhe")
+        command = [sys.executable, "-m", "fhe_gpu.cli", "serve", file, "--port", "0"]
+        command += ["--device", device, "--store", f"{folder}/keys", *options]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield re.findall(r"http://\S+", process.stdout.readline())[0], process.pid
+            finally:
+                process.terminate()
+
+
+def _memory(pid: int, device: str) -> tuple[int, int]:
+    """The bytes that the process has on the host, and that all have on the GPU."""
+    host = 1024 * int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+    if device == "cpu":
+        return host, 0
+    import cupy
+
+    free, total = cupy.cuda.runtime.memGetInfo()
+    return host, total - free
