@@ -101,7 +101,7 @@ class Averaging:
             ValueError: the state is of another model, or a value is not finite or beyond the bound.
         """
         evaluator, terms = joint(self._group, evaluator_of(ctx)), self._terms
-        fields, (weight,) = self._fields(ctx, round), _weights_of(terms, [name])
+        fields, (weight,) = self._heading(ctx, round), _weights_of(terms, [name])
         if unlike := set(states.entries_of(state)).symmetric_difference(terms.entries):
             raise ValueError(
                 f"the state differs from the model's in the name, shape or type of "
@@ -152,7 +152,7 @@ class Averaging:
             group._decryptors(by),
         )
         _require_room(group, terms, present, len(by))
-        ring, params, fields = evaluator.ring, ctx.params, self._fields(ctx, round)
+        ring, params, fields = evaluator.ring, ctx.params, self._heading(ctx, round)
         shapes = terms.shapes(params, "words", params.levels[0], 2)
         sums, digests, a, b = dict[str, Array](), [], {}, {}
         for _, digest, words in collected(updates, present, _UPDATE, fields, ring, shapes):
@@ -169,10 +169,10 @@ class Averaging:
             "updates": hashlib.sha256(b"".join(sorted(digests))).hexdigest(),
         }
         request = Average()
-        request._make(group, evaluator, by, details, [], a | b)
+        request._compose(group, evaluator, by, details, [], a | b)
         return request
 
-    def _fields(self, ctx: Context, round: int) -> dict[str, Any]:
+    def _heading(self, ctx: Context, round: int) -> dict[str, Any]:
         return {
             "group": self._group.identity,
             "key_set": evaluator_of(ctx).identity,

@@ -70,8 +70,10 @@ class Group:
         self._names, self._params = names, params
         self._steps = _steps(params, getattr(program, "rotation_steps", {}), rotations)
         self._threshold = between("threshold", count if threshold is None else threshold, 2, count)
+        self._results = between("results", results, 1, 1 << 60)
+        # With t - 1 parties colluding, each of the others can answer that often by itself.
         self._flooding = Flooding(
-            between("results", results, 1, 1 << 60),
+            self._results * (count - self._threshold + 1),
             between("statistical_bits", statistical_bits, STATISTICAL_BITS, 128),
         )
         least = flood_error(self._flooding.deviation(params, 3, 1), self._threshold, 1).absolute(1)
@@ -81,7 +83,7 @@ class Group:
                 f"add {least:.2g} even to a fresh value. Use a larger scale_bits: 90 serves most "
                 "work."
             )
-        self._name(fresh_seed().hex())
+        self._identify(fresh_seed().hex())
 
     @property
     def parties(self) -> tuple[str, ...]:
@@ -97,7 +99,7 @@ class Group:
 
     @property
     def results(self) -> int:
-        return self._flooding.results
+        return self._results
 
     @property
     def statistical_bits(self) -> int:
@@ -127,9 +129,9 @@ class Group:
         with as_damage():
             fields = letter.details
             params = stored.rebuild(fields["parameters"])
-            rules = {name: fields[name] for name in ("threshold", *Flooding._fields)}
+            rules = {name: fields[name] for name in ("threshold", "results", "statistical_bits")}
             group = cls(fields["parties"], params, rotations=dict(fields["keys"]), **rules)
-            group._name(bytes.fromhex(fields["seed"]).hex())
+            group._identify(bytes.fromhex(fields["seed"]).hex())
         if params.security is None and not flag("allow_insecure", allow_insecure):
             raise FormatError(
                 "the group's parameters are not rated for 128-bit security. If you know and accept "
@@ -137,19 +139,20 @@ class Group:
             )
         return group
 
-    def _name(self, seed: str) -> None:
+    def _identify(self, seed: str) -> None:
         self._described = {
             "parties": self._names,
             "parameters": stored.describe(self._params),
             "keys": sorted(self._steps.items()),
             "threshold": self._threshold,
-            **self._flooding._asdict(),
+            "results": self._results,
+            "statistical_bits": self.statistical_bits,
             "seed": seed,
         }
         text = json.dumps(self._described, sort_keys=True, separators=(",", ":"))
         self._identity = hashlib.sha256(text.encode()).hexdigest()
 
-    def _seed(self, purpose: str) -> bytes:
+    def _common_seed(self, purpose: str) -> bytes:
         """Of a uniform polynomial that all the parties have in common."""
         return hashlib.sha256(f"{self._identity} {purpose}".encode()).digest()
 

@@ -73,9 +73,9 @@ def keys_shapes(group: Group) -> dict[str, Shape]:
 def first_shares(group: Group, ring: Ring, s: Array, u: Array, z: Array) -> Polynomials:
     """From a party's three ternary secrets."""
     params, (primes, digits, _) = group.parameters, _gadget_shape(group.parameters)
-    maker, levels, seed = KeyMaker(ring, params, s), _linear_levels(group), group._seed("h")
+    maker, levels, seed = KeyMaker(ring, params, s), _linear_levels(group), group._common_seed("h")
     shares = {
-        name: (shape.primes, maker.make(name, levels[name], group._seed(name))[0][:, :, :1])
+        name: (shape.primes, maker.make(name, levels[name], group._common_seed(name))[0][:, :, :1])
         for name, shape in _key_shapes(params, levels).items()
     }
     e0, e1 = (extended_noise(ring, primes, params.special, digits, 1) for _ in range(2))
@@ -84,7 +84,7 @@ def first_shares(group: Group, ring: Ring, s: Array, u: Array, z: Array) -> Poly
         pairs, _ = mask(ring, primes, ring.from_reals(primes, secret), payload, seed)
         shares[name] = primes, pairs[:, :, :1]
     if is_dealt(group):
-        address = shamir.address(ring, params, z, group._seed("address"))
+        address = shamir.address(ring, params, z, group._common_seed("address"))
         shares["address"] = shamir.envelope_primes(params), address
     return shares
 
@@ -97,7 +97,7 @@ def second_shares(
     payload = extended_noise(ring, primes, params.special, digits, 1)
     payload = ring.multiply(primes, relay["h0"], secret, payload)
     payload = ring.multiply(primes, relay["h1"], ring.from_reals(primes, u), payload)
-    pairs, _ = mask(ring, primes, secret, payload, group._seed(_RELINEARIZATION))
+    pairs, _ = mask(ring, primes, secret, payload, group._common_seed(_RELINEARIZATION))
     shares = {_RELINEARIZATION: (primes, pairs[:, :, :1])}
     if is_dealt(group):
         padded, envelopes = shamir.dealt(ring, params, s, group.threshold, relay["addresses"])
@@ -113,7 +113,7 @@ def install(
     evaluator = evaluator_of(ctx)
 
     def make(name: str, level: int) -> tuple[Array, bytes]:
-        shape, seed = KeyShape.of(group.parameters, name, level), group._seed(name)
+        shape, seed = KeyShape.of(group.parameters, name, level), group._common_seed(name)
         pairs = evaluator.ring.seeded(shape.primes, shape.digits, seed)
         evaluator.ring.copy(shape.primes, halves.pop(name), pairs[:, :, :1])
         return pairs, seed
@@ -172,7 +172,7 @@ class Setup:
         summed = {name: shape for name, shape in shapes.items() if name != "envelopes"}
         sums, self._envelopes = dict[str, Array](), dict[str, Array]()
         for name, _, shares in collected(
-            messages, group.parties, SECOND, self._fields, ring, shapes
+            messages, group.parties, SECOND, self._heading, ring, shapes
         ):
             accumulate(ring, summed, sums, shares)
             self._envelopes[name] = shares.get("envelopes")
@@ -196,10 +196,10 @@ class Setup:
                 {name: each[:, j : j + 1] for name, each in self._envelopes.items()}
             )
         keys = {name: (shape.primes, words[name]) for name, shape in keys_shapes(group).items()}
-        return packed(KEYS, self._fields | {"party": party}, evaluator.ring, keys)
+        return packed(KEYS, self._heading | {"party": party}, evaluator.ring, keys)
 
     @property
-    def _fields(self) -> dict[str, Any]:
+    def _heading(self) -> dict[str, Any]:
         return {"group": self._group.identity, "key_set": self._identity}
 
     def _side_by_side(self, by_party: Mapping[str, Array]) -> Array:

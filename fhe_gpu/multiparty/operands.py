@@ -98,7 +98,7 @@ class OfOperands(Request):
             kept = {
                 name: (q, evaluator.backend.keep(x)) for name, (q, x) in (on_host or {}).items()
             }
-        self._make(group, evaluator, self._by, fields, blobs, kept)
+        self._compose(group, evaluator, self._by, fields, blobs, kept)
 
     @abstractmethod
     def _ready(self, x: Operand) -> Operand:

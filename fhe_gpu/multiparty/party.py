@@ -48,8 +48,8 @@ class Party:
     ) -> None:
         if name not in checked_group(group).parties:
             raise ValueError(f"{name!r:.100} is not one of {listed(group.parties)}")
-        self._group, self._name, self._device = group, name, device
-        self._folder, self._fields = (
+        self._group, self._member, self._device = group, name, device
+        self._folder, self._heading = (
             Path(folder).resolve(),
             {"group": group.identity, "party": name},
         )
@@ -63,12 +63,12 @@ class Party:
             with self._ring.backend:
                 secrets = self._ring.backend.export(self._ring.ternary(3), "numpy")
             blobs = [secrets.astype(np.int8).tobytes()]
-            self._keep(packed(_SECRET, self._fields | {"key_set": None}, blobs=blobs), False)
+            self._keep(packed(_SECRET, self._heading | {"key_set": None}, blobs=blobs), False)
         self._secret()
 
     @property
     def name(self) -> str:
-        return self._name
+        return self._member
 
     @property
     def context(self) -> Context:
@@ -86,7 +86,7 @@ class Party:
         def make() -> bytes:
             with self._ring.backend:
                 shares = keygen.first_shares(self._group, self._ring, *self._ternaries())
-            return packed(keygen.FIRST, self._fields, self._ring, shares)
+            return packed(keygen.FIRST, self._heading, self._ring, shares)
 
         return self._ledger.once(_FIRST, {_FIRST: (_FIRST, "")}, 0, make)
 
@@ -99,12 +99,12 @@ class Party:
         group, ring = self._group, self._ring
         letter = from_aggregator(relay, keygen.RELAY, {"group": group.identity})
         sums, blobs = letter.read(ring, keygen.relay_shapes(group))
-        digests, place = b"".join(blobs), 32 * group.parties.index(self._name)
+        digests, place = b"".join(blobs), 32 * group.parties.index(self._member)
         if digests[place : place + 32] != self.first_round()[-32:]:
             raise ProtocolError(
-                f"the relay was made from another first message than that of {self._name!r}. Run "
+                f"the relay was made from another first message than that of {self._member!r}. Run "
                 "the first round again.",
-                [self._name],
+                [self._member],
             )
         identity = keygen.key_set_of(digests)
 
@@ -112,7 +112,7 @@ class Party:
             with ring.backend:
                 s, u, _ = self._ternaries()
                 shares = keygen.second_shares(group, ring, s, u, sums)
-            return packed(keygen.SECOND, self._fields | {"key_set": identity}, ring, shares)
+            return packed(keygen.SECOND, self._heading | {"key_set": identity}, ring, shares)
 
         cause = "it has answered another relay, and a second answer could leak. Start a new Group"
         claims = {_KEY_SET: (identity.encode(), cause), b"relay": (letter.digest, cause)}
@@ -123,9 +123,9 @@ class Party:
         group, ring, params = self._group, self._ring, self._group.parameters
         if (claimed := self._ledger.claimed(_KEY_SET)) is None:
             raise FHEError(
-                f"{self._name!r} has not had its second round. Call second_round(relay)."
+                f"{self._member!r} has not had its second round. Call second_round(relay)."
             )
-        fields = self._fields | {"key_set": claimed.decode()}
+        fields = self._heading | {"key_set": claimed.decode()}
         words, _ = from_aggregator(keys, keygen.KEYS, fields).read(ring, keygen.keys_shapes(group))
         if self._secret().details["key_set"] is None:
             primes, ctx = shamir.share_primes(params), self._new_context()
@@ -162,24 +162,25 @@ class Party:
             ProtocolError: it is not asked, an answer could leak, or its results are used up.
         """
         asked = self.read(request)
-        if self._name not in asked.by:
+        if self._member not in asked.by:
             raise ProtocolError(
-                f"the request is for {listed(asked.by)}, and not for {self._name!r}", [self._name]
+                f"the request is for {listed(asked.by)}, and not for {self._member!r}",
+                [self._member],
             )
         shape = Shape(shamir.share_primes(self._group.parameters))
         share = self._secret().read(self._ring, {"share": shape})[0]["share"]
-        make = partial(asked._answer, self._name, partial(self._term, share, asked.by))
+        make = partial(asked._answer, self._member, partial(self._term, share, asked.by))
         return self._ledger.once(asked._digest, asked._claims(), asked.results, make)
 
     def __repr__(self) -> str:
-        return f"Party({self._name!r}, in {str(self._folder)!r})"
+        return f"Party({self._member!r}, in {str(self._folder)!r})"
 
     def _term(self, share: Array, by: tuple[str, ...], primes: Primes) -> Array:
         ring, names = self._ring, self._group.parties
         limbs = [shamir.share_primes(self._group.parameters).index(q) for q in primes]
         term = ring.backend.keep(share[ring.backend.xp.asarray(limbs)])
         if keygen.is_dealt(self._group):
-            own, *present = (names.index(name) + 1 for name in (self._name, *by))
+            own, *present = (names.index(name) + 1 for name in (self._member, *by))
             ring.scale_limbs(primes, term, shamir.lagrange(primes, own, present))
         return term
 
@@ -189,7 +190,7 @@ class Party:
     @cached_property
     def _context(self) -> Context:
         if (identity := self._secret().details["key_set"]) is None:
-            raise FHEError(f"{self._name!r} has no keys yet. Run both rounds, and then finish.")
+            raise FHEError(f"{self._member!r} has no keys yet. Run both rounds, and then finish.")
         path = self._folder / "context.fhe"
         ctx: Context = load(path, device=self._device, allow_insecure=True, alarms=False)
         if not evaluator_of(ctx).has_key_set(self._group.parameters, identity):
@@ -202,9 +203,9 @@ class Party:
 
     def _secret(self) -> Letter:
         letter = Letter(self._folder / "secret.fhe")
-        if cause := letter.mismatch(_SECRET, self._fields):
+        if cause := letter.mismatch(_SECRET, self._heading):
             raise KeyMismatchError(
-                f"the secret in {str(self._folder)!r} is not that of {self._name!r}: {cause}. Give "
+                f"the secret in {str(self._folder)!r} is not that of {self._member!r}: {cause}. Give "
                 "each party of each group its own folder."
             )
         return letter

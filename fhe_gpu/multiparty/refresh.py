@@ -119,7 +119,9 @@ class Refresh(OfOperands):
             shares[f"low.{i}"] = ring.multiply(low, words_of(x)[:, :, 1:], term(low), payload)
             flood = self._flood(params.depth, items, deviation)
             payload = ring.add(high, _lifted(ring, params, x.level, hiding), flood)
-            shares[f"high.{i}"] = mask(ring, high, term(high), payload, self._seed(i))[0][:, :, :1]
+            shares[f"high.{i}"] = mask(ring, high, term(high), payload, self._common_seed(i))[0][
+                :, :, :1
+            ]
         return shares
 
     def _result(self, sums: dict[str, Array]) -> Any:
@@ -128,18 +130,20 @@ class Refresh(OfOperands):
         def refreshed(i: int) -> Any:
             (x, port), high = self._operands[i], params.levels[-1]
             masked = ring.add(params.levels[x.level], words_of(x)[:, :, :1], sums[f"low.{i}"])
-            words = ring.seeded(high, masked.shape[1], self._seed(i))
+            words = ring.seeded(high, masked.shape[1], self._common_seed(i))
             lifted = _lifted(ring, params, x.level, masked)
             ring.add(high, lifted, sums[f"high.{i}"], out=words[:, :, :1])
             if port and port.error:
                 ratio = Error(relative=1 / math.prod(params.special[:_DIVIDING]))
                 port = port._replace(error=port.error.plus(ratio))
-            data = Ciphertext(self._evaluator, words, params.depth, layout_of(x), self._seed(i))
+            data = Ciphertext(
+                self._evaluator, words, params.depth, layout_of(x), self._common_seed(i)
+            )
             return Operand(data, port and port.encrypted(params)).value
 
         return self._nested(refreshed)
 
-    def _seed(self, number: int) -> bytes:
+    def _common_seed(self, number: int) -> bytes:
         return hashlib.sha256(self._digest + number.to_bytes(8, "little")).digest()
 
 

@@ -63,7 +63,7 @@ class Request(ABC):
             ProtocolError: an answer is missing, repeated, foreign or damaged.
         """
         ring, shapes, sums = self._evaluator.ring, self._answer_shapes(), dict[str, Array]()
-        for _, _, shares in collected(answers, self._by, ANSWER, self._fields, ring, shapes):
+        for _, _, shares in collected(answers, self._by, ANSWER, self._heading, ring, shapes):
             accumulate(ring, shapes, sums, shares)
         with ring.backend:
             return self._result(sums)
@@ -79,7 +79,7 @@ class Request(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._subject}, by {listed(self._by)})"
 
-    def _make(
+    def _compose(
         self,
         group: Group,
         evaluator: Evaluator,
@@ -100,7 +100,7 @@ class Request(ABC):
     def _open(self, group: Group, evaluator: Evaluator, letter: Letter) -> None:
         self._group, self._evaluator = group, evaluator
         self._data, self._digest = letter.data, letter.digest
-        self._fields = {"group": group.identity, "request": letter.digest.hex()}
+        self._heading = {"group": group.identity, "request": letter.digest.hex()}
         with as_damage():
             self._by = group._decryptors(letter.details["by"])
             self._read(letter)
@@ -110,7 +110,7 @@ class Request(ABC):
         with ring.backend:
             shares = self._shares(term)
         polynomials = {name: (shape.primes, shares[name]) for name, shape in shapes.items()}
-        return packed(ANSWER, self._fields | {"party": party}, ring, polynomials)
+        return packed(ANSWER, self._heading | {"party": party}, ring, polynomials)
 
     def _claims(self) -> Claims:
         """Each polynomial a, known by its first limb, belongs to this request."""
@@ -162,7 +162,7 @@ def gaussian(ring: Ring, primes: Primes, items: int, deviation: float) -> Array:
 
 def joint(group: Group, evaluator: Evaluator) -> Evaluator:
     if evaluator.params != checked_group(group).parameters or (
-        evaluator.keys.relinearization.seed != group._seed("relinearization")
+        evaluator.keys.relinearization.seed != group._common_seed("relinearization")
     ):
         raise KeyMismatchError(
             "this is not under the group's key. Use the context that its Setup or its parties have."
