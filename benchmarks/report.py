@@ -15,7 +15,7 @@ from .papers.published import RATE
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("accuracy", "performance", "comparison")),
+    *(ROOT / f"docs/{name}.md" for name in ("accuracy", "performance", "comparison", "uploads")),
 ]
 
 
@@ -253,6 +253,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "many rows": lambda: _grid("ms", read("gemm")["many rows"]),
     "few rows": lambda: _grid("ms", read("gemm")["few rows"]),
     "files": lambda: _grid("", read("files"), turned=True),
+    "uploads": lambda: _grid("", read("uploads")),
     "service": lambda: _list(read("service")),
     "model": lambda: (
         _grid("ms", read("model")["H100, ms"])

@@ -69,6 +69,8 @@ _CONSTRUCTED = (
     fhe.Context,
     fhe.LinearTransform,
     fhe.Parameters,
+    fhe.serving.Client,
+    fhe.serving.Server,
     fhe.workloads.AesCtr,
     fhe.workloads.LogisticRegression,
 )

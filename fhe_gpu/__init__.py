@@ -1,6 +1,6 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
-from . import distributed, functions, nn, ops, workloads
+from . import distributed, functions, nn, ops, serving, workloads
 from .arrays import EncryptedArray, array
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
@@ -54,6 +54,7 @@ __all__ = [
     "plan",
     "polyval",
     "profile",
+    "serving",
     "stack",
     "table",
     "workloads",

@@ -17,7 +17,8 @@ from .ckks import Ciphertext, Context, SecretKey
 from .ckks.access import context_of, evaluator_of, secret_key_of
 from .ckks.evaluator import Evaluator, Options, live_evaluators
 from .ckks.layout import Layout
-from .ckks.stored import MOST_ITEMS, MOST_KEYS, key_tensors, pair_tensors, read_words
+from .ckks.stored import MOST_ITEMS, pair_tensors, read_words
+from .ckks.stored_keys import KeyList, read_keys
 from .errors import DepthError, FormatError, KeyMismatchError, ParameterError
 from .files import File, Reader, Tensor, reading
 from .files.container import damaged
@@ -31,7 +32,6 @@ from .programs.format1 import NETWORK_INTERFACE_KIND, NETWORK_KIND, old_interfac
 from .programs.interface import INTERFACE_KIND, Interface
 from .programs.reading import read_interface, read_program
 from .programs.saving import PROGRAM_KIND
-from .rlwe.keys import required_levels
 
 _KEYLESS = INTERFACE_KIND, PROGRAM_KIND, NETWORK_INTERFACE_KIND, NETWORK_KIND
 
@@ -159,30 +159,13 @@ def _as_damage() -> Iterator[None]:
 
 
 def _context(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:
-    levels = dict(reader.description["keys"])
-    if len(levels) > MOST_KEYS:
-        raise FormatError(f"the file has {len(levels)} keys, but the limit is {MOST_KEYS}")
-    required = required_levels(params) if reader.description["key_set"] else {}
-    if not required.items() <= levels.items() or (levels and not required):
-        raise ValueError("its keys are not those of a key set")
-    for name in levels.keys() - required:
-        step = re.fullmatch(r"rotation\.([1-9][0-9]{0,5})", name)
-        if not step or int(step[1]) >= params.slots:
-            raise ValueError(f"{name!r:.40} is not a key")
-    for level in levels.values():
-        between("a key's level", level, 0, len(params.levels) - 1)
-    reader.expect(key_tensors(params, levels))
+    listed = KeyList.read(reader, params)
 
     def read(evaluator: Evaluator) -> Context:
-        evaluator.key_set.restore(
-            levels,
-            lambda: reader.read(32, "U8").tobytes(),
-            partial(read_words, reader, evaluator.ring),
-            evaluator.progress,
-        )
+        read_keys(reader, listed, evaluator.key_set, evaluator.progress)
         return context_of(evaluator)
 
-    return {"rotation keys": len(levels) - len(required)}, read
+    return listed.facts, read
 
 
 def _secret(reader: Reader, params: Parameters) -> tuple[dict[str, object], Any]:

@@ -11,6 +11,9 @@ _EXTRAS = {
     "pandas": "tables",
     "sklearn": "demo",
     "distributed": "dask",
+    "fastapi": "serve",
+    "httpx": "serve",
+    "uvicorn": "serve",
     "matplotlib.pyplot": "plot",
 }
 

@@ -29,6 +29,7 @@ from ..params.security import RING_SIZES
 from ..programs.interface import Argument, Interface, Signature
 from ..programs.program import Plan, simulated
 from ..programs.saving import Output
+from ..programs.upload import checked_limit, within_upload
 from .tracing import Function, Trace
 
 _BOOTSTRAPPING_DEPTH = 13
@@ -70,6 +71,7 @@ def plan(
     bootstrap: bool | None = None,
     scale_bits: int | None = None,
     parties: int = 1,
+    upload_bytes: int | None = None,
 ) -> Plan:
     """Compile a function of encrypted arrays, and find the smallest secure parameters for it.
 
@@ -92,10 +94,14 @@ def plan(
         parties: how many share the key, for ``fhe.multiparty``. With several, it takes no
             bootstraps, clears its results' hidden slots, and counts the flooding in its errors.
             Its scale is then from 75 to 120 bits.
+        upload_bytes: the most that a client's file of keys may take. Keys that were cut down to
+            fit serve the plan, but perhaps not the function itself.
 
     Raises:
-        ParameterError: no secure parameters are deep enough.
+        ParameterError: no secure parameters are deep enough, or no keys fit in ``upload_bytes``;
+            the message gives the least that would do.
     """
+    limit = checked_limit(upload_bytes)
     if not callable(fn) or not shapes:
         raise TypeError("plan takes a function, and a shape or sample values for each argument")
     bootstrap = None if bootstrap is None else flag("bootstrap", bootstrap)
@@ -133,7 +139,7 @@ def plan(
     program.problems = problems
     if problems:
         warn(f"the plan has problems: {'; '.join(problems)}")
-    return program
+    return within_upload(program, limit)
 
 
 def _cheapest(function: Function, bootstrap: bool | None, scale_bits: int) -> _Candidate:

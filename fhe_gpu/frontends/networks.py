@@ -21,6 +21,7 @@ from ..errors import warn
 from ..params import Parameters
 from ..programs.interface import Argument, Interface, Signature
 from ..programs.program import Network, simulated
+from ..programs.upload import checked_limit, within_upload
 
 _TOLERANCE = 1e-3  # of the largest output; float32 rounding is far below it
 _CALIBRATED_AT_ONCE = 1 << 23  # values of the largest tensor
@@ -36,6 +37,7 @@ def compile(
     bits: int = 8,
     margin: float = 1.5,
     parameters: Parameters | None = None,
+    upload_bytes: int | None = None,
 ) -> Network:
     """Make an unmodified ``torch.nn.Module``, in eval mode, run on encrypted input.
 
@@ -50,11 +52,14 @@ def compile(
         margin: each range is this many times the largest value of the samples. An input that
             leaves a range gets a wrong result, which decryption reports.
         parameters: by default the smallest that are secure, without bootstrapping if possible.
+        upload_bytes: the most that a client's file of keys may take.
 
     Raises:
         ValueError: a layer cannot run encrypted; the message names it.
-        ParameterError: the given parameters have too little precision for a ReLU.
+        ParameterError: the given parameters have too little precision for a ReLU, or no keys fit
+            in ``upload_bytes``; the message gives the least that would do.
     """
+    limit = checked_limit(upload_bytes)
     pack = between("pack", pack, 1, 1 << (search.LARGEST_RING - 1))
     bits = between("bits", bits, 2, 18)
     if parameters is not None and not isinstance(parameters, Parameters):
@@ -125,7 +130,7 @@ def compile(
                 or "Ask for more bits, a smaller margin, or parameters with a larger scale."
             )
         )
-    return net
+    return within_upload(net, limit, parameters is None, [x[:_SIMULATED] for x in inputs.values()])
 
 
 def _factor(peaks: Array) -> float:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,8 +16,9 @@ from ..arrays.stored import VERSION, described_port
 from ..backend import Array
 from ..ckks import Context, SecretKey
 from ..ckks.access import owner_of
-from ..ckks.stored import key_tensors, saving
-from ..compiler.keys import key_bytes, key_levels
+from ..ckks.stored import saving
+from ..ckks.stored_keys import described_steps
+from ..compiler.keys import key_bytes, key_list
 from ..compiler.lowering.calls import batch_placement
 from ..compiler.placement import Placement, Shape
 from ..compiler.ports import Port
@@ -158,12 +157,7 @@ class Interface:
     @property
     def upload_bytes(self) -> int:
         """The size of a saved context with these keys, to within a few bytes."""
-        levels = key_levels(self.parameters, self.rotation_steps)
-        tensors, header = key_tensors(self.parameters, levels), io.BytesIO()
-        with saving(header, "context", self.parameters, "0" * 32, tensors, {"keys": levels}):
-            pass
-        sizes = (math.prod(t.shape) * (4 if t.dtype == "U32" else 1) for t in tensors)
-        return len(header.getvalue()) + sum(sizes)
+        return key_list(self.parameters, self.rotation_steps).file_bytes
 
     def encrypt(self, ctx: Context | SecretKey, *args: Any, **kwargs: Any) -> Any:
         """The arguments, laid out for the program: an array, or a tuple or dict of several.
@@ -250,5 +244,5 @@ def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
         "pack": pack,
         "by_name": by_name,
         "forms": described_forms(forms),
-        "keys": list(interface.rotation_steps.items()),
+        **described_steps(interface.rotation_steps),
     }

@@ -13,6 +13,7 @@ from ..checks import between, flag, integer
 from ..circuits.approximation import MOST_DEGREE
 from ..circuits.bsgs import BsgsPlan
 from ..ckks.stored import MOST_ITEMS, MOST_KEYS
+from ..ckks.stored_keys import with_masters
 from ..compiler.bootstraps import level_before
 from ..compiler.circuit import (
     Builder,
@@ -86,7 +87,8 @@ def read_interface(described: dict[str, Any], params: Parameters, pools: ReadPoo
         or (any(shape[:1] != (1,) for shape in shapes) if signature.batched else signature.pack > 1)
     ):
         raise ValueError("the arguments are malformed")
-    return Interface(params, read_keys(described["keys"], params), signature)
+    keys = with_masters(read_keys(described["keys"], params), described, params)
+    return Interface(params, keys, signature)
 
 
 def check_diagonals(maps: Sequence[SlotMap]) -> None:
