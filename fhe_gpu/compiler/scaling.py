@@ -19,7 +19,7 @@ from numpy.polynomial import Polynomial
 from ..backend import Array
 from . import graph
 from .contraction import axes_of
-from .graph import Approximation, Composition, Node, Stated
+from .graph import Affine, Approximation, Composition, Node, Stated
 from .interval import Interval
 from .ranges import Range, along, carried, common_measure, compact, key_of, through_matrix
 
@@ -195,6 +195,12 @@ class _Scaling:
                 return Scaled(same(a.node, b.node), compact(a.factor * b.factor))
             case "matmul":
                 return self._times_matrix(x, node)
+            case "linear":
+                factor = float(np.max(x.factor))
+                affine = Affine([[detail.scaled(factor)]], 0.0, calibrated=False, strided=True)
+                return Scaled(
+                    graph.make("affine", [_converted(x, Scale(factor))], node.shape, affine)
+                )
             case "inner products":
                 return self._inner_products(node, [x, *others])
             case "polynomial":
