@@ -15,6 +15,7 @@ MOST_DEGREE = 1023
 _MARGIN = 2**-10  # noise may take an input this far beyond 1
 _LEAST_PRECISION = 16  # bits of a fresh ciphertext; with fewer, noise crosses that margin
 _SIGN_DEGREES = (3, 7, 15)
+_KINK_POINTS = 1 << 15
 _MOST_GAP_BITS, _MOST_ERROR_BITS = 18, 28
 
 
@@ -22,7 +23,7 @@ class TooSteep(ValueError):
     """No polynomial of a usable degree follows the function."""
 
 
-def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) -> Chebyshev:
+def fit(function: Callable[[Array], Array], low: float, high: float, bits: float) -> Chebyshev:
     """Of about the least degree whose error is 2^-bits of the function's largest magnitude."""
     count = 4 * (MOST_DEGREE + 1)
     x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * np.arange(count + 1) / count)
@@ -39,10 +40,60 @@ def fit(function: Callable[[Array], Array], low: float, high: float, bits: int) 
     degree = max(int(np.count_nonzero(tails > 2.0**-bits * abs(values).max())) - 1, 0)
     if degree > MOST_DEGREE:
         raise TooSteep(
-            f"{bits} bits on [{low:.6g}, {high:.6g}] would take a degree above {MOST_DEGREE}. "
+            f"{bits:.3g} bits on [{low:.6g}, {high:.6g}] would take a degree above {MOST_DEGREE}. "
             "State a narrower interval, or ask for fewer bits."
         )
     return Chebyshev(c[: degree + 1], domain=[low, high])
+
+
+def relative_fit(
+    function: Callable[[Array], Array], low: float, high: float, bits: float
+) -> Chebyshev:
+    """The interpolant of about the least degree whose error is 2^-bits of each value.
+
+    For a reciprocal, that is the minimax polynomial.
+    """
+
+    def at(angles: Array) -> Array:
+        return function((low + high) / 2 + (high - low) / 2 * np.cos(angles))
+
+    count = 8 * (MOST_DEGREE + 1)
+    exact = at(np.pi * np.arange(count + 1) / count)
+    for terms in sorted({m << shift >> 2 for m in (4, 5, 6, 7) for shift in range(2, 11)}):
+        if terms > MOST_DEGREE + 1:
+            break
+        angles = np.pi * (np.arange(terms) + 0.5) / terms
+        c = np.cos(np.outer(np.arange(terms), angles)) @ at(angles) * 2 / terms
+        c[0] /= 2
+        if abs(np.fft.rfft(c, 2 * count).real / exact - 1).max() <= 2.0**-bits:
+            return Chebyshev(c, domain=[low, high])
+    raise TooSteep(f"{bits:.3g} bits on [{low:.6g}, {high:.6g}] take a degree above {MOST_DEGREE}")
+
+
+def kinks_of(
+    function: Callable[[Array], Array], low: float, high: float, tolerance: float
+) -> list[tuple[float, float]]:
+    """Where the slope jumps, and by how much. ``tolerance`` is a share of the largest value.
+
+    Raises:
+        ValueError: the function itself jumps.
+    """
+    x, step = np.linspace(low, high, _KINK_POINTS, retstep=True)
+    with np.errstate(all="ignore"):
+        y = np.asarray(function(x), float)
+        bends, least = abs(np.diff(y, 2)), tolerance * abs(y).max()
+        # Bend i is at point i + 1, and a kink shows in one or two of them.
+        own, beside = bends[2:-3] + bends[3:-2], bends[:-5] + bends[5:]
+        sharp = (own > 8 * beside) & (own * _KINK_POINTS > 16 * least)
+    kinks = []
+    for i in np.flatnonzero(sharp & ~np.r_[False, sharp[:-1]]) + 3:
+        before, after = (y[i - 1] - y[i - 2]) / step, (y[i + 3] - y[i + 2]) / step
+        gap = y[i + 2] - y[i - 1] - 3 * step * after  # between the two lines, at x[i - 1]
+        if abs(gap) > 4 * step * abs(after - before) + least:
+            raise ValueError(f"it jumps at {x[i]:.6g}")
+        if abs(after - before) * (high - low) > 16 * least:
+            kinks.append((float(x[i - 1] + gap / (before - after)), float(after - before)))
+    return kinks
 
 
 def require_precision_for_signs(what: str, params: Parameters | None) -> None:

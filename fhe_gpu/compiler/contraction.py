@@ -37,7 +37,7 @@ class Window(NamedTuple):
     """Along one axis: result i reads ``taps[i]``, except where they lie outside the source."""
 
     taps: Array
-    factors: Array = None  # of each result
+    factors: Array = None  # of each result, or of each of its taps
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,7 +230,7 @@ def windows(source_shape: Shape, along: Mapping[int, Window]) -> Contraction:
         picked = taps[loops[axis], tap]
         index[axis] = picked.clip(0, source_shape[axis] - 1)
         valid += [index[axis] == picked] * bool((index[axis] != picked).any())
-        weights += [] if factors is None else [Weight(factors, (loops[axis],))]
+        weights += [] if factors is None else [Weight(factors, (loops[axis], tap)[: factors.ndim])]
     return Contraction(source_shape, shape, summed, tuple(index), tuple(valid), tuple(weights))
 
 

@@ -6,6 +6,7 @@ are the only way to make nodes.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,15 +21,18 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from ..backend import Array
 from .circuit import Circuit
+from .clear import Clear
 from .contraction import Contraction, rearrangement
 from .interval import Interval
-from .placement import Shape
+from .placement import Placement, Shape
 from .ranges import Range, range_of
 
 if TYPE_CHECKING:
     from .ports import Port
 
 Function = Callable[[Array], Array]
+
+MASKING = -1e4  # or less, added before a softmax, masks an element
 
 _serials = itertools.count()
 _recording = ContextVar[list["Node"] | None]("recording", default=None)
@@ -71,6 +75,8 @@ class Composition(NamedTuple):
     interval: Interval  # of the result
     steep: bool = False  # it approaches a sign
     claim: str = ""  # names the range of its operand, if an alarm is to watch that
+    clean: bool = False  # it must leave zeros where there is no element
+    squarings: int = 0  # that its alarm takes, beyond those of its degree
 
 
 class Stated(NamedTuple):
@@ -103,6 +109,34 @@ class Affine(NamedTuple):
     bias: Array
     calibrated: bool  # it is scaled into [-1, 1]
     strided: bool  # it must not be multiplexed
+    placement: Placement | None = None  # or the lowering chooses one
+
+
+class Softmax(NamedTuple):
+    """Each power is multiplied by the plain mask, and by the node's second operand."""
+
+    axis: int
+    mask: Array = None
+
+
+class View(NamedTuple):
+    """The same vectors, or those that are picked, read in another way."""
+
+    placement: Placement
+    clean: bool = True
+    picks: Array = None
+
+
+class ShiftedProducts(NamedTuple):
+    """result[i] = sum over k of the products of two rotated parts, one of each operand.
+
+    Each array is indexed by [operand, i, k]. A part is ``vectors`` vectors.
+    """
+
+    parts: Array
+    rotations: Array
+    vectors: int
+    placement: Placement
 
 
 class Call(NamedTuple):
@@ -134,13 +168,33 @@ def recorded() -> Iterator[list[Node]]:
         _recording.reset(token)
 
 
-def walk(outputs: Iterable[Node]) -> list[Node]:
+@contextmanager
+def named(layer: str) -> Iterator[None]:
+    """The nodes that are made meanwhile belong to that layer."""
+    with recorded() as nodes:
+        yield
+    for node in nodes:
+        node.layer = node.layer or layer
+
+
+def rebuilt(node: Node, operands: Sequence[Node]) -> Node:
+    """On other operands of the same shapes."""
+    if tuple(operands) == node.operands:
+        return node
+    other = make(node.op, operands, node.shape, node.detail)
+    other.layer = node.layer
+    return other
+
+
+def walk(
+    outputs: Iterable[Node], sources: Callable[[Node], Iterable[Node]] = lambda x: x.operands
+) -> list[Node]:
     """All that they depend on, in the order in which it was made."""
     found, pending = set[Node](), list(outputs)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += node.operands
+            pending += sources(node)
     return sorted(found, key=lambda node: node.serial)
 
 
@@ -154,6 +208,11 @@ def _is_complex(*operands: Operand) -> bool:
 
 def input_of(shape: Shape, is_complex: bool, known: Range) -> Node:
     return Node("input", (), shape, is_complex, None, known)
+
+
+def prepared(values: Clear) -> Node:
+    """A network's input."""
+    return Node("input", (), values.shape, False, values)
 
 
 def _elementwise(op: str, plain_op: str, a: Operand, b: Operand) -> Node:
@@ -190,6 +249,13 @@ def reshape(x: Node, shape: Shape) -> Node:
     if shape == x.shape:
         return x
     return make("reshape", [x], shape, Rearrangement(x.shape, lambda a: a.reshape(shape)))
+
+
+def gather(x: Node, index: Array) -> Node:
+    """By an index into the flattened tensor."""
+    if np.array_equal(index.ravel(), np.arange(math.prod(x.shape))):
+        return reshape(x, index.shape)
+    return rearrange(x, lambda a: a.ravel()[index])
 
 
 def linear(x: Node, contraction: Contraction) -> Node:
@@ -264,6 +330,57 @@ def approximation(result: Node, x: Node, note: Approximation) -> Node:
 def activation(x: Node, function: Function | None) -> Node:
     """To be approximated once its range is known. None is ReLU."""
     return make("activation", [x], x.shape, function)
+
+
+def power(x: Node, exponent: float) -> Node:
+    """A root or a reciprocal, to be approximated to a share of each value."""
+    if x.op == "power" and x.detail % 1:
+        return power(x.operands[0], x.detail * exponent)
+    if x.op in ("rearrange", "reshape") and math.prod(x.shape) >= math.prod(x.operands[0].shape):
+        return make(x.op, [power(x.operands[0], exponent)], x.shape, x.detail)
+    return make("power", [x], x.shape, exponent)
+
+
+def held(x: Node) -> Node:
+    """It is computed once, and not fused into each of the layers that read it."""
+    return make("held", [x], x.shape)
+
+
+def masked(x: Node, mask: Operand) -> Node:
+    """x + log(mask), which only a softmax can read."""
+    shape = np.broadcast_shapes(x.shape, shape_of(mask))
+    x = x if shape == x.shape else rearrange(x, lambda a: np.broadcast_to(a, shape))
+    if isinstance(mask, Node):
+        return make("masked", [x, mask], shape)
+    return make("masked", [x], shape, np.asarray(mask, np.float32))
+
+
+def softmax(x: Node, axis: int) -> Node:
+    x, masks = _unmasked(x)
+    nodes, plain = ([m for m in masks if isinstance(m, Node) == kind] for kind in (True, False))
+    mask = [functools.reduce(multiply, nodes)] if nodes else []
+    detail = Softmax(axis % len(x.shape), math.prod(plain) if plain else None)
+    return make("softmax", [x, *mask], x.shape, detail)
+
+
+def _unmasked(x: Node) -> tuple[Node, list[Operand]]:
+    """Masks pass through a change of shape, a sum, and a product with a positive number."""
+    is_scaled = x.op == "times" and np.size(x.detail) == 1 and np.all(x.detail > 0)
+    if x.op not in ("masked", "reshape", "plus") and not is_scaled:
+        return x, []
+    inner, masks = _unmasked(x.operands[0])
+    if x.op == "masked":
+        return inner, [*masks, x.detail if len(x.operands) == 1 else x.operands[1]]
+    if x.op == "plus" and np.min(x.detail) <= MASKING < np.max(x.detail):
+        is_kept = x.detail > MASKING
+        return add(inner, np.where(is_kept, x.detail, 0)), [*masks, is_kept.astype(np.float32)]
+    if x.op == "reshape":
+
+        def how(a: Array) -> Array:
+            return np.broadcast_to(a, inner.shape).reshape(x.shape)
+
+        masks = [rearrange(m, how) if isinstance(m, Node) else how(m) for m in masks]
+    return rebuilt(x, [inner]), masks
 
 
 def call(operands: Sequence[Node], detail: Call) -> list[Node]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -87,6 +89,28 @@ class Placement(NamedTuple):
                 return None
             used |= field
         return used
+
+    @property
+    def fields(self) -> list[int] | None:
+        """The bits of a place that each axis takes, if each has its own, multiplexed or not."""
+        fields = [
+            (self.masks and self.masks[axis]) or (slots_for(n) - 1) * stride
+            for axis, (n, stride) in enumerate(self._axes())
+        ]
+        is_aligned = not self.offset and not any(s < 0 or s & (s - 1) for s in self.strides)
+        disjoint = sum(fields) == functools.reduce(operator.or_, fields, 0)
+        return fields if is_aligned and disjoint and not self.broadcast_axes else None
+
+    @classmethod
+    def of_fields(cls, shape: Shape, fields: Iterable[int], slots: int) -> Placement:
+        strides, masks = [], []
+        for n, field in zip(shape, fields, strict=True):
+            bits = [1 << bit for bit in range(field.bit_length()) if field >> bit & 1]
+            mask = sum(bits[: (n - 1).bit_length()])
+            is_one_run = mask == (slots_for(n) - 1) * (mask & -mask)
+            strides.append(mask & -mask if is_one_run else 0)
+            masks.append(0 if is_one_run else mask)
+        return cls.of(shape, strides, 0, slots, tuple(masks))
 
     @property
     def is_regular(self) -> bool:

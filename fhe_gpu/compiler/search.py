@@ -1,13 +1,14 @@
 """Chooses layouts and parameters, by modelled time and by the bytes of keys and messages."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import DepthError, ParameterError
 from ..params import Parameters
 from ..params.security import RING_SIZES
+from ..progress import shown
 from . import costs
 from .compiled import Compiled
 from .graph import Node, walk
@@ -131,6 +132,7 @@ def _priced(compiled: Compiled, guest: Demand) -> Found:
 
 def best_parameters(
     inputs: Sequence[Node],
+    laid_out: Mapping[Node, Placement],
     outputs: Sequence[Node],
     magnitudes: Sequence[float],
     pack: int,
@@ -140,12 +142,14 @@ def best_parameters(
     """For a network: the smallest ring that holds its tensors whole and has the depth, if one does.
 
     Args:
+        laid_out: the placements of those inputs that have one already.
         magnitudes: of the outputs.
+        pack: the items that take turns slot by slot.
         params: to use instead.
     """
     capacity = (params.slots if params else 1 << (LARGEST_RING - 1)) // pack
-    layout = {x: item_placement(x.shape, capacity) for x in inputs}
-    lowered = lower(layout, outputs, capacity, clean=False)
+    layout = {x: laid_out.get(x) or item_placement(x.shape, capacity) for x in inputs}
+    lowered = lower(layout, outputs, capacity, clean=False, laid_out=laid_out)
     lowered = lowered._replace(circuit=lowered.circuit.packed(pack))
 
     def compiled(params: Parameters) -> Compiled:
@@ -160,7 +164,7 @@ def best_parameters(
         if params := fitting(depth, scale_bits, log_n):
             return compiled(params)
     found = []
-    for depth in _NETWORK_DEPTHS:
+    for depth in shown("placing bootstraps", _NETWORK_DEPTHS):
         try:
             found.append(compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING)))
         except DepthError:

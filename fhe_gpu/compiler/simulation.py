@@ -12,6 +12,7 @@ from .placement import Placement
 from .schedule import Schedule
 
 _SLACK = 2**-8  # of an interval's width, for the error of earlier approximations
+_NOISE = 2**-12  # on a value that is 1 exactly, such as a mask
 _NAMES = {"input": "an input", "multiply": "a product", "times": "a product", "add": "a sum"}
 
 
@@ -24,12 +25,12 @@ class Simulation:
         # At each layer, the worst of the samples that had not left a calibrated range before.
         self._escapes: list[tuple[str, int, float]] = []
 
-    def messages(self, first: int) -> list[str]:
-        """What went wrong, for samples that are numbered from ``first``."""
+    def messages(self, first: int, together: int = 1) -> list[str]:
+        """What went wrong, for samples that are numbered from ``first``, so many to a vector."""
         return [
-            f"input {first + sample} reaches {excess:.3g} times the calibrated range of the layer "
-            f"{layer!r}, so its result is wrong. Compile with more samples like it, or with a "
-            "larger margin."
+            f"input {first + sample * together}{' or one in its pack' * (together > 1)} reaches "
+            f"{excess:.3g} times the calibrated range of the layer {layer!r}, so its result is "
+            "wrong. Compile with more samples like it, or with a larger margin."
             for layer, sample, excess in self._escapes
         ] or list(self._problems.values())
 
@@ -117,8 +118,8 @@ class Simulation:
     def _check_claim(self, claim: Claim, x: Array) -> None:
         elements = elements_of(x, claim.placement)
         peaks = np.where(self._lost, 0, abs(elements).reshape(-1, x.shape[-1]).max(0))
-        if peaks.max() > 1:
-            self._lost |= peaks > 1
+        if peaks.max() > 1 + _NOISE:
+            self._lost |= peaks > 1 + _NOISE
             self._escapes.append((claim.layer, int(peaks.argmax()), float(peaks.max())))
 
     def _check_watch(self, watch: Watch, x: Array) -> None:

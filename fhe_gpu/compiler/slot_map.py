@@ -116,6 +116,8 @@ class SlotMap:
     def repeats(self) -> _Repeats:
         source, target = self.source, self.target
         axes, sources, targets = set[int](), np.zeros(1, int), np.zeros(1, int)
+        if rows := self._repeating_rows():
+            return rows
         if len(source.shape) != len(target.shape) or source.masks or target.masks:
             return _Repeats(axes, sources, targets, self.widest)
         period, vectors = self.widest, 1
@@ -138,6 +140,34 @@ class SlotMap:
             source, target, axes = *rests, axes | {axis}
         sources, targets = (np.add.outer(v, np.arange(vectors)).ravel() for v in (sources, targets))
         return _Repeats(axes, sources, targets, period)
+
+    def _repeating_rows(self) -> _Repeats | None:
+        """If the highest bits of a slot's number belong to axes along which the map stays the same,
+        though other axes go on across vectors, and the source has its axes in another order.
+        """
+        source, target, slots = self.source, self.target, self.widest
+        if source.slots != target.slots or source.offset or target.offset:
+            return None
+        axes, sources, targets, period = set[int](), np.zeros(1, int), np.zeros(1, int), slots
+        for axis in sorted(range(len(target.shape)), key=lambda axis: -target.strides[axis]):
+            n, after = target.shape[axis], target.strides[axis]
+            own, *others = {_followed(term, axis, n * after == slots) for term in self.terms}
+            if after <= 0 or own is None or others or (before := source.strides[own]) <= 0:
+                continue
+            if not before % slots and not after % slots:
+                sources = np.add.outer(sources, np.arange(n) * before // slots).ravel()
+                targets = np.add.outer(targets, np.arange(n) * after // slots).ravel()
+            else:
+                rests = source.resized(own, 1), target.resized(axis, 1)
+                if n * after > period:
+                    return None
+                if before != after or period % after or max(map(_reach, rests)) >= after:
+                    break
+                if n * after < period and not self.clean:
+                    break
+                period = after
+            source, target, axes = source.resized(own, 1), target.resized(axis, 1), axes | {axis}
+        return _Repeats(axes, sources, targets, period) if period < slots else None
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -247,6 +277,28 @@ def _is_a_batch(term: Contraction, axis: int) -> bool:
     )
 
 
+def _followed(term: Contraction, axis: int, cyclic: bool) -> int | None:
+    """The axis of the source that a batch axis of the result runs along, perhaps rotated."""
+    owners = [own for own, i in enumerate(term.index) if axis in axes_of(i)]
+    others = *term.valid, *(i for w in term.weights for i in w.index)
+    if term.rows is not None or len(owners) != 1 or axis in axes_of(*others):
+        return None
+    index, n = term.index[owners[0]], term.shape[axis]
+    first = index.take([0], axis) if cyclic else 0
+    is_batch = (
+        n == term.source_shape[owners[0]] and (index == (first + term.targets[axis]) % n).all()
+    )
+    return owners[0] if is_batch else None
+
+
+def _reach(placement: Placement) -> int:
+    """At least the highest slot that holds an element."""
+    return sum(
+        int((placement.along(axis, np.arange(n)) % placement.slots).max())
+        for axis, n in enumerate(placement.shape)
+    )
+
+
 def _factors(
     term: Contraction, source: Placement, target: Placement, skip: set[int]
 ) -> list[Array]:
@@ -256,11 +308,11 @@ def _factors(
     flat index of each weight.
     """
     rows = 2 + len(term.weights)
+    first = tuple(slice(1 if axis in skip else None) for axis in range(len(term.loops)))
     parts = [
-        (row, np.asarray(placement.along(axis, i)))
+        (row, np.asarray(placement.along(axis, i[first])))
         for row, placement, index in [(0, source, term.index), (1, target, term.targets)]
         for axis, i in enumerate(index)
-        if axis not in skip
     ]
     for row, w in enumerate(term.weights, 2):
         parts += [(row, i * math.prod(w.tensor.shape[a + 1 :])) for a, i in enumerate(w.index)]

@@ -1,31 +1,32 @@
 """From a model and samples of its input to a network, with the parameters that suit it."""
 
+import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from ..backend import Array
-from ..backend.libraries import import_optional
+from ..backend.libraries import is_instance
 from ..checks import between
 from ..compiler import graph, search
 from ..compiler.accuracy import Error
-from ..compiler.exact import evaluated
-from ..compiler.fusion import fused
+from ..compiler.calibration import Calibration
+from ..compiler.fusion import attentions_in, fused
 from ..compiler.graph import Node
 from ..compiler.keys import Demand
+from ..compiler.merging import with_functions_merged
+from ..compiler.narrowing import narrowed
 from ..compiler.scaling import Scale, power_near
 from ..errors import warn
 from ..params import Parameters
 from ..programs.interface import Argument, Interface, Signature
+from ..programs.preparation import Preparation
 from ..programs.program import Network, simulated
 from ..programs.upload import checked_limit, within_upload
+from .models import Model
 
-_TOLERANCE = 1e-3  # of the largest output; float32 rounding is far below it
-_CALIBRATED_AT_ONCE = 1 << 23  # values of the largest tensor
-_SIMULATED, _UNSEEN = 8, 3  # samples, and how much larger other inputs' errors are taken to be
+_SIMULATED_VALUES = 1 << 21  # of the largest tensor, over the samples that are simulated
+_UNSEEN = 3  # how much larger other inputs' errors are taken to be
 _SMALL, _LARGE = 2.0**-3, 2.0**8
 
 
@@ -68,45 +69,67 @@ def compile(
         raise ValueError(f"pack must be a power of two, and at most the slots, not {pack}")
     if not isinstance(margin, numbers.Real) or not 1 <= margin < math.inf:
         raise ValueError(f"margin must be a number from 1 up, not {margin!r}")
-    import_optional("torch")
-    from .pytorch.export import exported
-
-    traced = exported(model, samples)
-    inputs = dict(zip(traced.inputs, traced.samples.values(), strict=True))
-    peaks = _calibrated(inputs, traced.outputs, traced.expected)
-    factors: dict[Any, float] = {x: _factor(peaks.get(x, 1.0)) for x in traced.inputs}
-    factors |= {-1 - i: _factor(peaks[y]) for i, y in enumerate(traced.outputs)}
-    outputs = fused(traced.outputs, peaks, factors, float(margin), bits)
-    sizes = [float(np.max(peaks[y])) for y in traced.outputs]
+    own, slots = (
+        _model_of(model, samples),
+        parameters.slots if parameters else 1 << (search.LARGEST_RING - 1),
+    )
+    traced = own.traced(1)
+    # A sequence model's rows have room for the items of a pack. Any other's take turns.
+    if pack > 1 and attentions_in(traced.outputs):
+        traced = own.traced(pack)
+    ends, turns = (
+        narrowed(with_functions_merged(traced.outputs)),
+        pack // traced.outputs[0].shape[0],
+    )
+    calibration, nodes = Calibration(ends, own.samples, own.expected), graph.walk(ends)
+    peaks = {x: calibration[x].peak for x in nodes if x.op == "input"}
+    sizes = [calibration[y].peak for y in ends]
+    factors: dict[object, float] = {x: _factor(peaks.get(x, 1.0)) for x in (*peaks, *traced.inputs)}
+    factors |= {-1 - i: _factor(size) for i, size in enumerate(sizes)}
+    outputs, origins, placements = fused(ends, calibration, factors, float(margin), bits, slots)
     stored = [margin * size / factors[-1 - i] for i, size in enumerate(sizes)]
+
+    preparation = None
+    if len(traced.inputs) == len(traced.arguments) and origins.keys() <= set(traced.inputs):
+        origins = {x: x for x in traced.inputs}
+    else:
+        preparation = Preparation(traced.arguments, [x.detail for x in origins])
+    largest = max(math.prod(node.shape) for node in nodes) // ends[0].shape[0]
+    count = max(min(_SIMULATED_VALUES // largest, len(calibration.first[0])), 1)
+    tried = [x[:count] for x in own.samples.values()]
+    tried = preparation(tried) if preparation else tried
 
     def built(scale_bits: int) -> tuple[Network, float, list[str]]:
         """With its largest error on some samples, as a share of its output, and what went wrong."""
         compiled = search.best_parameters(
-            traced.inputs, outputs, stored, pack, parameters, scale_bits
+            list(origins), placements, outputs, stored, turns, parameters, scale_bits
         )
         params, arguments = compiled.params, []
         compiled.inputs = [
             port._replace(scale=Scale(factors[x]), error=Error.fresh(params, port.placement.slots))
-            for x, port in zip(traced.inputs, compiled.inputs, strict=True)
+            for x, port in zip(origins.values(), compiled.inputs, strict=True)
         ]
         compiled.outputs = [
             port._replace(scale=Scale(factors[-1 - i])) for i, port in enumerate(compiled.outputs)
         ]
-        for (name, values), port, level in zip(
-            traced.samples.items(), compiled.inputs, compiled.schedule.input_levels, strict=True
+        for name, x, port, level in zip(
+            _names(origins),
+            origins.values(),
+            compiled.inputs,
+            compiled.schedule.input_levels,
+            strict=True,
         ):
-            radius = float(f"{margin * abs(values).max() * 1.05:.2g}")
+            peak = peaks[x] if x in peaks else abs(own.samples[name]).max()
+            radius = float(f"{margin * peak * 1.05:.2g}")
             arguments.append(Argument(name, port, level, (-radius, radius)))
-        signature = Signature(
-            arguments, [y.shape for y in outputs], True, pack, isinstance(samples, Mapping)
-        )
+        shapes, by_name = [y.shape for y in outputs], isinstance(samples, Mapping)
+        signature = Signature(arguments, shapes, True, pack, by_name, preparation=preparation)
         interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
-        net = Network(compiled, interface, traced.structure)
-        found, problems = simulated(net, [x[:_SIMULATED] for x in inputs.values()])
+        net = Network(compiled, interface, own.structure)
+        found, problems = simulated(net, tried)
         errors = [
-            float(abs(a - b[:_SIMULATED]).max())
-            for a, b in zip(found, traced.expected, strict=True)
+            float(abs(a - b[:count]).max())
+            for a, b in zip(found, own.expected or calibration.first, strict=True)
         ]
         compiled.outputs = [
             port._replace(error=Error(_UNSEEN * error / port.scale.factor, tolerance=math.inf))
@@ -130,44 +153,27 @@ def compile(
                 or "Ask for more bits, a smaller margin, or parameters with a larger scale."
             )
         )
-    return within_upload(net, limit, parameters is None, [x[:_SIMULATED] for x in inputs.values()])
+    return within_upload(net, limit, parameters is None, tried)
 
 
-def _factor(peaks: Array) -> float:
+def _model_of(model: Any, samples: object) -> Model:
+    if not is_instance(model, "torch.nn", "Module"):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    from .pytorch.export import model_of
+
+    return model_of(model, samples)
+
+
+def _factor(peak: float) -> float:
     """By which an input or an output is stored."""
-    peak = float(np.max(peaks))
     return 1.0 if _SMALL <= peak <= _LARGE else float(power_near(peak))
 
 
-def _calibrated(
-    inputs: Mapping[Node, Array], outputs: Sequence[Node], expected: Sequence[Array]
-) -> dict[Node, Array]:
-    """The largest magnitude of each node, by channel. The graph must give what the model did."""
-    peaks: dict[Node, Array] = dict.fromkeys(graph.walk(outputs), 0.0)
-    step = max(_CALIBRATED_AT_ONCE // max(math.prod(node.shape) for node in peaks), 1)
-    for first in range(0, len(expected[0]), step):
-        batch = {
-            node: np.ascontiguousarray(
-                np.moveaxis(x[first : first + step], 0, -1)[None], np.float32
-            )
-            for node, x in inputs.items()
-        }
-        for node, values in evaluated(batch, outputs):
-            others = tuple(axis for axis in range(values.ndim) if axis != 1 or values.ndim < 3)
-            peak = np.maximum(
-                values.max(others, keepdims=True), -values.min(others, keepdims=True)
-            )[..., 0]
-            if not np.isfinite(peak).all():
-                raise ValueError(
-                    f"the layer {node.layer!r} gives values that are not finite on the samples. "
-                    "Check its weights for NaN and infinity."
-                )
-            peaks[node] = np.maximum(peaks[node], peak.astype(float))
-            for wanted in (x for y, x in zip(outputs, expected, strict=True) if y is node):
-                error = abs(np.moveaxis(values[0], -1, 0) - wanted[first : first + step]).max()
-                if not error <= _TOLERANCE * abs(wanted).max():
-                    raise ValueError(
-                        "the model gives other results for a batch than for its items one by one. "
-                        "It must be deterministic, and treat each item on its own."
-                    )
-    return peaks
+def _names(inputs: Iterable[Node]) -> list[str]:
+    """Each is that of its first argument, with a number if that is taken."""
+    names: list[str] = []
+    for x in inputs:
+        name = x.detail.arguments[0]
+        numbered = (f"{name} {i}" for i in itertools.count(2))
+        names.append(next(each for each in itertools.chain([name], numbered) if each not in names))
+    return names

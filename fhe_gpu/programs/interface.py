@@ -28,6 +28,7 @@ from ..files.pools import Pools, tensors_of
 from ..frames.forms import Forms, described_forms, flattened, gathered
 from ..params import Parameters
 from ..runtime.machine import machine_of
+from .preparation import Preparation
 
 INTERFACE_KIND = "program interface"
 
@@ -44,10 +45,16 @@ class Argument(NamedTuple):
 class Signature(NamedTuple):
     arguments: Sequence[Argument]
     output_shapes: Sequence[Shape]
-    batched: bool  # the ports are those of one item, whose first axis has length 1
+    batched: bool  # the ports are those of one item or one pack, which is on their first axis
     pack: int = 1
     by_name: bool = False  # the arguments came in a dict
     forms: Forms = ()  # of the arguments as users give them, if those are not all arrays
+    preparation: Preparation | None = None  # from a model's own arguments to these
+
+    @property
+    def turns(self) -> int:
+        """The items that take turns slot by slot, since the ports have no place for them."""
+        return self.pack // self.output_shapes[0][0] if self.batched else 1
 
     def bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each argument. Several may also come in one tuple or dict."""
@@ -101,7 +108,10 @@ class Signature(NamedTuple):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], any_count: bool = False
     ) -> list[Array]:
         """Plain values for each argument."""
-        values = list(map(plain, self.bound(args, kwargs)))
+        if self.preparation:
+            values = self.preparation(self._bound(self.preparation.names, args, kwargs))
+        else:
+            values = list(map(plain, self.bound(args, kwargs)))
         (self._replace(pack=1) if any_count else self).items([x.shape for x in values])
         for x, (name, port, *_) in zip(values, self.arguments, strict=True):
             if np.iscomplexobj(x) and not port.is_complex:
@@ -130,6 +140,8 @@ class Interface:
 
     @property
     def input_shape(self) -> Any:
+        if preparation := self._signature.preparation:
+            return self._shapes([x.shape for x in preparation.arguments])
         return self._shapes([x.port.placement.shape for x in self._signature.arguments])
 
     @property
@@ -162,7 +174,8 @@ class Interface:
     def encrypt(self, ctx: Context | SecretKey, *args: Any, **kwargs: Any) -> Any:
         """The arguments, laid out for the program: an array, or a tuple or dict of several.
 
-        A network's have the batch on their first axis.
+        A network's have the batch on their first axis. Token ids are first looked up, and masks
+        laid out, in the clear.
 
         Raises:
             ValueError: a shape is wrong, or a value is outside the interval that a plan assumed.
@@ -186,7 +199,7 @@ class Interface:
         return tuple(arrays.values()) if len(arrays) > 1 else arrays.popitem()[1]
 
     def save(self, file: File) -> None:
-        """For ``fhe.load``. It is small, and needs no PyTorch."""
+        """For ``fhe.load``. It needs no PyTorch, and holds no weights but embedding tables."""
         pools = Pools()
         write_file(file, INTERFACE_KIND, self.parameters, described_interface(self, pools), pools)
 
@@ -228,7 +241,7 @@ def signature_of(interface: Interface) -> Signature:
 
 
 def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
-    arguments, output_shapes, batched, pack, by_name, forms = interface._signature
+    arguments, output_shapes, batched, pack, by_name, forms, preparation = interface._signature
     return {
         "arguments": [
             [
@@ -245,4 +258,4 @@ def described_interface(interface: Interface, pools: Pools) -> dict[str, Any]:
         "by_name": by_name,
         "forms": described_forms(forms),
         **described_steps(interface.rotation_steps),
-    }
+    } | ({"preparation": preparation.described(pools)} if preparation else {})

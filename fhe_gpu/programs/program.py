@@ -15,7 +15,7 @@ from ..arrays.held import Held, alarms_of
 from ..backend import Array
 from ..checks import between
 from ..circuits.operands import needing_keys_of
-from ..ckks import Context, SecretKey
+from ..ckks import Ciphertext, Context, SecretKey
 from ..ckks.access import adopted
 from ..compiler import graph
 from ..compiler.compiled import Compiled
@@ -32,7 +32,7 @@ from .interface import Argument, Interface
 from .modelling import COLUMNS, Model, modelled, rows_by_layer
 from .saving import Output, save_program
 
-_SIMULATED_AT_ONCE = 32  # items
+_SIMULATED_AT_ONCE, _SIMULATED_SLOTS = 32, 1 << 23  # items, and the slots of their largest value
 
 
 class OutOfRange(AccuracyWarning, RuntimeWarning):
@@ -174,8 +174,10 @@ class Program:
         ports = with_noise(params, self._compiled.circuit, [x.port for x in held], ports)
         alarms = alarms_of(held, new)
         return [
-            EncryptedArray(Held(machine, y, signature.port(port, items), alarms))
-            for y, port in zip(outputs, ports, strict=True)
+            EncryptedArray(Held(machine, _first(y, port.placement.vectors), port, alarms))
+            for y, port in zip(
+                outputs, (signature.port(port, items) for port in ports), strict=True
+            )
         ]
 
     def _inlined(self, arrays: list[EncryptedArray], items: int | None) -> list[EncryptedArray]:
@@ -198,26 +200,34 @@ class Program:
         signature, compiled = self.interface._signature, self._compiled
         items = len(values[0]) if signature.batched else 1
         noise = np.random.default_rng(0)
-        step, parts, problems = max(_SIMULATED_AT_ONCE // signature.pack, 1), [], []
+        together = signature.pack // signature.turns
+        size = max(step.vectors * step.slots for step in compiled.circuit.steps)
+        step = together * max(
+            min(_SIMULATED_AT_ONCE // signature.turns, _SIMULATED_SLOTS // size), 1
+        )
+        parts, problems = [], []
         for first in range(0, items, step):
             count, simulation = min(step, items - first), Simulation(self.parameters, noise)
             inputs = [
                 np.stack(
                     [
-                        signature.vectors(port, x[i : i + 1] if signature.batched else x)
-                        for i in range(first, first + count)
+                        signature.vectors(port, x[i : i + together] if signature.batched else x)
+                        for i in range(first, first + count, together)
                     ],
                     -1,
                 )
                 for x, port in zip(values, compiled.inputs, strict=True)
             ]
             parts.append(simulation.run(compiled.schedule, inputs))
-            problems += simulation.messages(first)
+            problems += simulation.messages(first, together)
         outputs = []
         for port, chunks in zip(compiled.outputs, zip(*parts, strict=True), strict=True):
-            places = signature.placement(port, 1 if signature.batched else None).places()
+            places = signature.placement(port, together if signature.batched else None).places()
             elements = np.concatenate([y.reshape(-1, y.shape[-1])[places] for y in chunks], -1)
-            stored = np.moveaxis(elements[0], -1, 0) if signature.batched else elements[..., 0]
+            stored = np.moveaxis(elements, -1, 0)
+            stored = (
+                stored.reshape(-1, *stored.shape[2:])[:items] if signature.batched else stored[0]
+            )
             outputs.append(port.scale.values(stored))
         return outputs, problems
 
@@ -231,12 +241,19 @@ class Program:
         table = [*rows.items(), ("total", total)]
         cells = [(name, [f"{round(row[title]):,}" for title in COLUMNS]) for name, row in table]
         error = ", ".join("unknown" if e is None else f"{e:.2g}" for e in self._errors)
+        preparation = self.interface._signature.preparation
+        tables = (
+            [" x ".join(f"{n:,}" for n in x.shape) for x in preparation.tables]
+            if preparation
+            else []
+        )
+        lookups = f". The interface holds embedding tables in the clear: {', '.join(tables)}"
         return Table.of(
             COLUMNS,
             cells,
             f"{self.parameters}, {len(self.rotation_steps)} rotation keys, "
             f"{self.key_bytes / 2**20:,.1f} MiB of keys ({self.upload_bytes / 2**20:,.1f} in a "
-            f"file), estimated error {error}",
+            f"file), estimated error {error}{lookups if tables else ''}",
         )
 
     def save(self, file: File) -> None:
@@ -265,6 +282,11 @@ class Program:
     def __repr__(self) -> str:
         shapes = f"{self.interface.input_shape} to {self.interface.output_shape}"
         return f"{type(self).__name__}({shapes}, {self.parameters})"
+
+
+def _first(y: Ciphertext, vectors: int) -> Ciphertext:
+    """The spare items of a pack may have had vectors of their own."""
+    return y if len(y) == vectors else y[:vectors]
 
 
 def _require_fit(argument: Argument, x: Held | graph.Node) -> None:

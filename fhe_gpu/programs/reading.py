@@ -40,6 +40,7 @@ from ..frames.stored import read_labelled
 from ..params import Parameters
 from ..tables import printable
 from .interface import Argument, Interface, Signature, signature_of
+from .preparation import Preparation
 from .program import Network, Plan, Program
 from .saving import Output
 
@@ -79,12 +80,15 @@ def read_interface(described: dict[str, Any], params: Parameters, pools: ReadPoo
         read_pack(described["pack"], params),
         flag("by_name", described["by_name"]),
         read_forms(described.get("forms", ["tuple"]), len(arguments)),
+        Preparation.read(described["preparation"], pools) if "preparation" in described else None,
     )
     shapes = [*(x.port.placement.shape for x in arguments), *signature.output_shapes]
+    firsts, prepared = {shape[:1] for shape in shapes}, signature.preparation
     if (
-        any(x.port.placement.slots * signature.pack > params.slots for x in arguments)
+        (firsts not in ({(1,)}, {(signature.pack,)}) if signature.batched else signature.pack > 1)
+        or any(x.port.placement.slots * signature.turns > params.slots for x in arguments)
         or len({x.name for x in arguments}) < len(arguments)
-        or (any(shape[:1] != (1,) for shape in shapes) if signature.batched else signature.pack > 1)
+        or (prepared and [x.shape for x in prepared.results] != shapes[: len(arguments)])
     ):
         raise ValueError("the arguments are malformed")
     keys = with_masters(read_keys(described["keys"], params), described, params)
@@ -107,7 +111,7 @@ def read_program(described: dict[str, Any], interface: Interface, pools: ReadPoo
     inputs = [argument.port for argument in signature.arguments]
     builder, wires, details = Builder(params.slots), list[Wire](), _Details(params, pools)
     for port in inputs:
-        slots = port.placement.slots * signature.pack
+        slots = port.placement.slots * signature.turns
         wires.append(builder.input(port.placement.vectors, slots, port.is_complex))
     for op, sources, layer, detail in described["steps"][len(inputs) :]:
         builder.layer = _text(layer)
@@ -130,7 +134,7 @@ def read_program(described: dict[str, Any], interface: Interface, pools: ReadPoo
         ports.append(read_port(port, params, pools))
         levels.append(between("a level", level, 0, params.depth))
         placement, wire = ports[-1].placement, wires[step]
-        if (placement.shape, placement.vectors, placement.slots * signature.pack) != (
+        if (placement.shape, placement.vectors, placement.slots * signature.turns) != (
             shape,
             len(wire),
             wire.slots,

@@ -1,6 +1,6 @@
 """From the graph to a circuit: each node becomes operations on vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from . import algebra, calls, moving, multiplexing, products, sorting, sums
 from .inner_products import inner_products
 from .packed import Packed
 
-_READ_MASKS = "affine", "polynomial", "multiply", "within", "calibrated", "approximation"
+_READ_MASKS = "affine", "polynomial", "multiply", "within", "calibrated", "approximation", "view"
 _NAMES = {"times": "multiply", "plus": "add", "within": "bootstraps and alarms"}
 
 
@@ -93,7 +93,7 @@ class Lowering:
             case "add":
                 return algebra.add(x, *others)
             case "multiply":
-                return algebra.multiply(x, *others)
+                return algebra.multiply(x, others[0], detail or 1)
             case "plus":
                 return algebra.beside_plain(x, detail).plus_plain(detail)
             case "times":
@@ -121,8 +121,12 @@ class Lowering:
             case "within" | "watch":
                 return replace(x, interval=node.interval)
             case "calibrated":
-                data = (x.data * detail).then("expect", Claim(node.layer, x.placement))
-                return replace(x, data=data)
+                return replace(x, data=x.data.then("expect", Claim(node.layer, x.placement)))
+            case "view":
+                data = x.data if detail.picks is None else x.data.take(detail.picks)
+                return Packed(data, detail.placement, x.clean and detail.clean, x.interval, x.tame)
+            case "shifted products":
+                return products.shifted(x, others[0], detail)
             case "copy":
                 return x.cleaned()
             case "conjugate":
@@ -146,9 +150,11 @@ def lower(
     capacity: int,
     method: str = products.METHODS[0],
     clean: bool = True,
+    laid_out: Collection[Node] = (),
 ) -> Lowered:
-    """For a program."""
+    """For a program. The inputs that are ``laid_out`` by the client are always clean."""
     lowering = Lowering(capacity, method=method)
     for node, placement in inputs.items():
-        lowering.input(node, placement, clean)
+        x = lowering.input(node, placement, clean or node in laid_out)
+        x.tame = node.interval.radius <= 1 and node in laid_out
     return lowering.finish(lowering.run(outputs))

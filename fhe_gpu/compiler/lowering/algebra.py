@@ -35,8 +35,11 @@ def add(a: Packed, b: Packed) -> Packed:
     return a.having(a.data + b.data, a.clean and b.clean, a.interval.plus(b.interval))
 
 
-def multiply(a: Packed, b: Packed) -> Packed:
-    """What other slots hold must not grow from product to product."""
+def multiply(a: Packed, b: Packed, gain: int = 1) -> Packed:
+    """What other slots hold must not grow from product to product.
+
+    A whole gain is free, and comes before the product so that it does not raise its noise.
+    """
     if a is b:
         a = b = a if a.tame else a.cleaned()
         interval = a.interval.squared()
@@ -44,7 +47,8 @@ def multiply(a: Packed, b: Packed) -> Packed:
         a, b = sorted(_aligned(a, b), key=lambda x: -x.data.depth)
         b = b if a.clean or (a.tame and b.tame) else b.cleaned()
         interval = a.interval.times(b.interval)
-    product = a.having(a.ready() * b.ready(), a.clean or b.clean, interval)
+    left, right = a.ready(), b.ready()
+    product = a.having(left * gain * right, a.clean or b.clean, interval)
     product.tame = a.tame and b.tame
     return product
 

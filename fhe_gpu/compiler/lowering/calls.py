@@ -18,11 +18,16 @@ class TooFewSlots(ValueError):
 
 
 def batch_placement(one: Placement, items: int | None, pack: int) -> Placement:
-    """Packed items take turns slot by slot; otherwise each has vectors of its own."""
+    """Packed items take turns slot by slot, unless ``one`` has a place for each of them already.
+    Otherwise each has vectors of its own.
+    """
     if items is None:
         return one
+    if one.shape[0] > 1:
+        return one.resized(0, items)
     strides = [1 if pack > 1 else one.vectors * one.slots, *(s * pack for s in one.strides[1:])]
-    return Placement.of((items, *one.shape[1:]), strides, 0, slots_for(one.slots) * pack)
+    masks = tuple(mask * pack for mask in one.masks)
+    return Placement.of((items, *one.shape[1:]), strides, 0, slots_for(one.slots) * pack, masks)
 
 
 def transposed(x: Wire, rows: int) -> Wire:

@@ -19,7 +19,8 @@ from ..interval import UNIT, Interval
 from ..placement import Placement, Shape
 from ..slot_map import SlotMap
 from .algebra import add
-from .moving import MANY_DIAGONALS, mapped
+from .folding import parts
+from .moving import MANY_DIAGONALS
 from .packed import Packed
 
 # In rotations.
@@ -28,8 +29,9 @@ _AN_ACTIVATION, _AN_OUTPUT, _A_DIAGONAL = 60, 2, 0.03
 
 def affine(operands: Sequence[Packed], detail: Affine, shape: Shape) -> Packed:
     pairs = [(x, terms) for x, terms in zip(operands, detail.terms, strict=True) if terms]
-    result = _cheapest(pairs, shape, detail) if detail.terms[-1] else operands[-1].placement
-    total = functools.reduce(add, (mapped(x, terms, result, MANY_DIAGONALS) for x, terms in pairs))
+    result = detail.placement if detail.terms[-1] else operands[-1].placement
+    result = result or _cheapest(pairs, shape, detail)
+    total = functools.reduce(add, (y for x, terms in pairs for y in parts(x, terms, result)))
     data = total.plus_plain(detail.bias).data
     if not detail.calibrated:
         return Packed(data, result, True, Interval())
@@ -73,7 +75,7 @@ def _near_the_source(
     strides = [_stride_of(source, term, axis) for axis in range(len(term.shape))]
     channel = next((axis for axis, n in enumerate(term.shape) if n > 1), 0)
     for kept in (strides, [0 if axis == channel else s for axis, s in enumerate(strides)]):
-        if placement := _filled(term.shape, kept, capacity, strided):
+        if placement := filled(term.shape, kept, capacity, strided):
             yield placement
 
 
@@ -88,7 +90,7 @@ def _stride_of(source: Placement, term: Contraction, axis: int) -> int:
     return usual if usual > 0 and 4 * np.count_nonzero(gaps == usual) > 2 * len(gaps) else 0
 
 
-def _filled(shape: Shape, strides: Sequence[int], capacity: int, strided: bool) -> Placement | None:
+def filled(shape: Shape, strides: Sequence[int], capacity: int, strided: bool) -> Placement | None:
     """The axes with no stride take the bits that the others leave free, the last one first."""
     used, strides, masks = 0, list(strides), [0] * len(shape)
     for n, stride in zip(shape, strides, strict=True):

@@ -91,7 +91,7 @@ class Packed:
         return self.having(self.ready() * self.constant(1.0), True, self.interval)
 
     def composed(self, composition: Composition) -> Packed:
-        what, (first, *rest), result, steep, claim = composition
+        what, (first, *rest), result, steep, claim, clean, more = composition
         builder, (offset, factor) = self.data.builder, first.mapparms()
         builder.steep = builder.steep or (what if steep else "")
         stays_tame = self.tame and (offset, factor) == (0, 1) and result.radius <= 1
@@ -99,13 +99,16 @@ class Packed:
         first = type(first)(first.coef)
         if claim and first.degree() > 1:
             # Beyond the interval, the alarm grows at least as fast as the polynomial's error.
-            squarings = _STEEP_SQUARINGS if steep else (first.degree() - 1).bit_length()
+            squarings = _STEEP_SQUARINGS if steep else (first.degree() - 1).bit_length() + more
             x.ready().then("watch", Watch(claim, squarings))
         data = (x.data if claim and first.degree() > 1 else x.ready()).polynomial(first)
         for poly in rest:
             data = data.then("checkpoint", Checkpoint(UNIT)).polynomial(poly)
         if stays_tame:
-            return Packed(data, self.placement, False, result, tame=True)
+            clean = clean and self.clean and not rest
+            if clean and not self.placement.is_full and abs(at_zero := first(0).item()) > 0:
+                data = data + -at_zero + self.constant(at_zero)
+            return Packed(data, self.placement, clean, result, tame=True)
         # A composition is steep at zero, where it turns the padding's noise into anything.
         if rest or self.placement.is_full or not (at_zero := first(0).item()):
             return self.having(data, not rest, result)

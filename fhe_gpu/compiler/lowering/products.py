@@ -1,13 +1,16 @@
 """Matrix products. Operands have two or more axes."""
 
+import functools
 import math
 
 import numpy as np
 
 from ...backend import Array
 from ...ckks.layout import slots_for
-from ..circuit import Combination, sum_of_products
+from ..circuit import Combination, Wire, concatenated, sum_of_products
 from ..contraction import Contraction, collapsed, grid, matrix_product
+from ..graph import ShiftedProducts
+from ..interval import Interval
 from ..placement import Placement, Shape
 from .algebra import beside_plain, multiply
 from .moving import FEW_DIAGONALS, MANY_DIAGONALS, mapped, placed, viewed
@@ -144,3 +147,25 @@ def _skewed(a: Packed, b: Packed, shape: Shape) -> Packed | None:
         left.append(left[-1].rotate(1))
         right.append(right[-1].rotate(room[-1]))
     return Packed(sum_of_products(left, right), result, False, a.interval)
+
+
+def shifted(a: Packed, b: Packed, detail: ShiftedProducts) -> Packed:
+    """Each operand is rotated as one batch, by steps that follow one another and so share a key."""
+    parts, rotations, vectors, placement = detail
+    rotated: dict[tuple[int, int], Wire] = {}
+    for side, x in enumerate((a, b)):
+        data, done = x.data, 0
+        for steps in sorted(np.unique(rotations[side]).tolist(), key=abs):
+            rotated[side, steps] = data = data.rotate(steps - done)
+            done = steps
+
+    @functools.cache
+    def factor(side: int, part: int, steps: int) -> Wire:
+        return rotated[side, steps][part * vectors : (part + 1) * vectors]
+
+    def factors(side: int, i: int) -> list[Wire]:
+        pairs = zip(parts[side, i].tolist(), rotations[side, i].tolist(), strict=True)
+        return [factor(side, *pair) for pair in pairs]
+
+    sums = [sum_of_products(factors(0, i), factors(1, i)) for i in range(parts.shape[1])]
+    return Packed(concatenated(sums), placement, True, Interval())

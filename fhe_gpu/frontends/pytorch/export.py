@@ -1,108 +1,171 @@
-"""Follows the graph that torch.export makes of a model."""
+"""A model's graph, by way of torch.export."""
 
 import copy
 import inspect
-import operator
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.utils import prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ... import nests
 from ...arrays.array import plain
 from ...backend import Array
-from ...compiler import graph
+from ...compiler import clear, graph
 from ...compiler.graph import Node
-from ...compiler.ranges import Range
 from ...programs.saving import Output
-from .operators import HANDLERS, REARRANGING, RESHAPING
+from ...progress import shown
+from ..models import Model, Traced, require_one_batch
+from .following import Follower, name_of
+from .operators import KEPT_WHOLE
 
 _TRAINED = torch.nn.modules.batchnorm._BatchNorm, torch.nn.modules.dropout._DropoutNd
+# A model with any of these keeps its whole numbers. Any other takes them as floating point.
+_FOR_WHOLE_NUMBERS = frozenset(
+    "embedding _softmax scaled_dot_product_attention where eq ne index gather".split()  # noqa: SIM905
+)
+_RUN_AT_ONCE = 1 << 22  # values of the samples, or 1,024 for each id
 
 
-class Exported(NamedTuple):
-    """The nodes are those of one item, with a first axis of length 1."""
+def model_of(model: Any, samples: Any) -> Model:
+    named, constants = _named(model, samples)
+    names = list(named) if isinstance(samples, Mapping) else None
+    flat, values = (
+        _Flat(_plain_copy(model), names, constants),
+        {k: plain(x) for k, x in named.items()},
+    )
+    require_one_batch(values)
+    kinds, programs = [_kind(x) for x in named.values()], dict[int, Any]()
 
-    inputs: list[Node]
-    outputs: list[Node]
-    structure: Any
-    samples: dict[str, Array]
-    expected: list[Array]  # the model's own outputs for them
+    def tensors(items: Any) -> tuple[Any, ...]:
+        pairs = zip(values.values(), kinds, strict=True)
+        return tuple(torch.from_numpy(x[items].astype(_DTYPES[kind])) for x, kind in pairs)
+
+    if set(kinds) != {"f"}:
+        try:
+            _run(flat, [tensors([0])])
+        except ValueError:
+            if any(isinstance(module, torch.nn.Embedding) for module in flat.modules()):
+                raise
+        else:
+            programs[1] = _exported(flat, tensors([0]))
+        if not programs or not _needs_whole_numbers(programs[1]):
+            kinds, programs = ["f"] * len(kinds), {}
+    size = sum(
+        x[0].size << 10 * (kind != "f") for x, kind in zip(values.values(), kinds, strict=True)
+    )
+    count, step = len(next(iter(values.values()))), max(_RUN_AT_ONCE // size, 2)
+    expected = _run(flat, [tensors(slice(i, i + step)) for i in range(0, count, step)])
+    structure = flat.structure
+
+    def traced(items: int) -> Traced:
+        module = programs.pop(items, None) or _exported(flat, tensors(np.arange(items) % count))
+        arguments = [
+            clear.argument(name, (items, *x.shape[1:]), kind)
+            for (name, x), kind in zip(values.items(), kinds, strict=True)
+        ]
+        follower = Follower()
+        inputs = [follower.node_of(x) if x.kind == "f" else x for x in arguments]
+        outputs = []
+        for result, y in zip(follower.run(module, inputs), expected, strict=True):
+            result = follower.node_of(result) if isinstance(result, clear.Clear) else result
+            if not isinstance(result, Node):
+                raise ValueError("the model's result does not depend on its input")
+            if math.prod(result.shape) != items * y[0].size:
+                raise ValueError("the model must treat each item on its own")
+            # Squeezing a batch of one drops its axis.
+            outputs.append(graph.reshape(result, (items, *y.shape[1:])))
+            outputs[-1].layer = result.layer or "input"
+        return Traced(arguments, [x for x in inputs if isinstance(x, Node)], outputs)
+
+    return Model(values, expected, structure, traced)
 
 
-def exported(model: Any, samples: Any) -> Exported:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    named = _named(model, samples)
-    batch = [torch.from_numpy(x).float() for x in named.values()]
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # PyTorch's own, on how it traces
-        flat = _Flat(_plain_copy(model), list(named) if isinstance(samples, Mapping) else None)
-        with _explained("the model fails on the samples"):
-            expected = flat(*batch)
-        structure = flat.structure
-        if not expected or any(y.shape[:1] != batch[0].shape[:1] for y in expected):
-            raise ValueError("the model must return tensors, with the batch on their first axis")
-        table = torch.export.default_decompositions()
-        table.pop(torch.ops.aten.silu.default)
-        with (
-            torch.backends.mkldnn.flags(enabled=False),
-            _explained(
-                "torch.export cannot trace the model, whose steps must not depend on its input"
-            ),
-        ):
-            # Strict export, the default before PyTorch 2.8, goes through Dynamo and its limits.
-            program = torch.export.export(flat, tuple(x[:1].clone() for x in batch), strict=False)
-            program = program.run_decompositions(table)
-        inputs = [graph.input_of((1, *x.shape[1:]), False, Range()) for x in batch]
-        results = _followed(program.module(), inputs)
-    outputs = []
-    for result, y in zip(results, expected, strict=True):
-        if not isinstance(result, Node):
-            raise ValueError("the model's result does not depend on its input")
-        if np.prod(result.shape) != y[0].numel():
-            raise ValueError("the model must treat each item on its own")
+_DTYPES: dict[str, Any] = {"b": np.bool_, "i": np.int64, "f": np.float32}
+
+
+def _kind(samples: Any) -> str:
+    dtype = str(samples.dtype if hasattr(samples, "dtype") else np.asarray(samples).dtype)
+    return "b" if "bool" in dtype else "i" if "int" in dtype else "f"
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """With none of the fused kernels, which export cannot follow and which treat padding apart."""
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch's own, on how it traces
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
+
+
+def _run(flat: Any, batches: Sequence[tuple[Any, ...]]) -> list[Array]:
+    parts = []
+    for batch in shown("running the model", batches):
+        cure = ""
+        if not all(x.is_floating_point() for x in batch):
+            cure = (
+                ". Are its texts longer than it has positions for? Tokenize with truncation=True."
+            )
+        with _plainly(), _explained("the model fails on the samples", cure):
+            parts.append(flat(*batch))
         # Squeezing a batch of one drops its axis.
-        outputs.append(graph.reshape(result, (1, *y.shape[1:])))
-        outputs[-1].layer = result.layer or "input"
-    return Exported(inputs, outputs, structure, named, [y.numpy() for y in expected])
+        if not parts[-1] or any(y.shape[:1] != batch[0].shape[:1] != (1,) for y in parts[-1]):
+            raise ValueError("the model must return tensors, with the batch on their first axis")
+    return [
+        np.concatenate([y.numpy().reshape(-1, *each[0].shape[1:]) for y in each])
+        for each in zip(*parts, strict=True)
+    ]
 
 
-def _named(model: Any, samples: Any) -> dict[str, Array]:
-    """A tuple is a batch of items if it cannot be the model's arguments."""
+def _exported(flat: Any, example: tuple[Any, ...]) -> Any:
+    table = torch.export.default_decompositions()
+    for op in [op for op in table if op.__name__.partition(".")[0] in KEPT_WHOLE]:
+        table.pop(op)
+    cause = "torch.export cannot trace the model, whose steps must not depend on its input"
+    with _plainly(), torch.backends.mkldnn.flags(enabled=False), _explained(cause):
+        # Strict export, the default before PyTorch 2.8, goes through Dynamo and its limits.
+        return torch.export.export(flat, example, strict=False).run_decompositions(table).module()
+
+
+def _needs_whole_numbers(module: Any) -> bool:
+    dependent = set[Any]()
+    for node in module.graph.nodes:
+        if node.op == "placeholder" or not dependent.isdisjoint(node.all_input_nodes):
+            dependent.add(node)
+    return any(name_of(node) in _FOR_WHOLE_NUMBERS for node in dependent)
+
+
+def _named(model: Any, samples: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The batches, and the keywords that are the same for all. A tuple is a batch of items if it
+    cannot be the model's arguments.
+    """
+    if isinstance(samples, Mapping):
+        constants = {k: x for k, x in samples.items() if isinstance(x, int | float | str | None)}
+        return {k: x for k, x in samples.items() if k not in constants}, constants
     names: list[str] = []
     with suppress(ValueError):  # a compiled forward has no signature
         own = inspect.signature(model.forward).parameters.values()
         names = [p.name for p in own if p.kind <= p.POSITIONAL_OR_KEYWORD]
         if isinstance(samples, tuple) and any(p.kind is p.VAR_POSITIONAL for p in own):
             names += [f"argument {i}" for i in range(len(names), len(samples))]
-    if isinstance(samples, Mapping):
-        named = dict(samples)
-    elif (
+    if (
         isinstance(samples, tuple)
         and len(samples) <= len(names)
         and all(hasattr(x, "shape") and x.shape for x in samples)
     ):
-        named = dict(zip(names, samples, strict=False))
-    else:
-        named = {next(iter(names), "input"): samples}
-    values = {name: plain(x) for name, x in named.items()}
-    if len({x.shape[:1] for x in values.values()}) != 1 or any(
-        not x.ndim or np.iscomplexobj(x) for x in values.values()
-    ):
-        shapes = ", ".join(f"{x.dtype} of {x.shape}" for x in values.values()) or "nothing"
-        raise ValueError(
-            f"the samples must be real, with the same batch on their first axis, not {shapes}"
-        )
-    return values
+        return dict(zip(names, samples, strict=False)), {}
+    return {next(iter(names), "input"): samples}, {}
 
 
 def _plain_copy(model: Any) -> Any:
@@ -130,19 +193,19 @@ def _plain_copy(model: Any) -> Any:
 
 
 def _refuse_lookup(name: str, _: Any, arguments: Sequence[Any]) -> None:
-    """Samples are made floats, so whole numbers do not come from them as they are."""
     if any(x.is_floating_point() for x in arguments):
         raise ValueError(
-            f"the layer {name!r} (Embedding) cannot run encrypted. Look the embeddings up first."
+            f"the layer {name!r} (Embedding) cannot run encrypted: its ids must come from samples "
+            "of whole numbers, which the client looks up."
         )
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """Takes and returns flat tuples of tensors."""
 
-    def __init__(self, model: Any, names: list[str] | None) -> None:
+    def __init__(self, model: Any, names: list[str] | None, constants: dict[str, Any]) -> None:
         super().__init__()
-        self.model, self._names = model, names
+        self.model, self._names, self._constants = model, names, constants
         self.structure: Any = None
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
@@ -150,18 +213,19 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         if self._names is None:
             result = self.model(*own)
         else:
-            result = self.model(**dict(zip(self._names, own, strict=True)))
+            result = self.model(**dict(zip(self._names, own, strict=True)), **self._constants)
         self.structure = _structure(result, outputs)
         return tuple(outputs)
 
 
 def _structure(result: Any, outputs: list[Any]) -> Any:
-    """Every kind of mapping becomes a dict."""
+    """Every kind of mapping becomes a dict. A decoder's cache of keys and values is left out."""
     if isinstance(result, torch.Tensor):
         outputs.append(result)
         return Output(len(outputs) - 1)
     if isinstance(result, Mapping):
-        return {key: _structure(entry, outputs) for key, entry in result.items()}
+        kept = (item for item in result.items() if not type(item[1]).__name__.endswith("Cache"))
+        return {key: _structure(entry, outputs) for key, entry in kept}
     if nests.is_nest(result):
         return getattr(result, "_make", type(result))(
             _structure(entry, outputs) for entry in result
@@ -175,76 +239,9 @@ def _structure(result: Any, outputs: list[Any]) -> Any:
 
 
 @contextmanager
-def _explained(cause: str) -> Iterator[None]:
+def _explained(cause: str, cure: str = "") -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, TypeError) as error:
+    except (RuntimeError, TypeError, IndexError) as error:
         first_line = str(error).partition("\n")[0]
-        raise ValueError(f"{cause}: {first_line}") from error
-
-
-def _followed(module: Any, inputs: Sequence[Node]) -> list[Any]:
-    """Whatever does not depend on the inputs is computed now."""
-    values, remaining = dict[Any, Any](), iter(inputs)
-    for node in module.graph.nodes:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        if node.op == "placeholder":
-            values[node] = next(remaining)
-        elif node.op == "get_attr":
-            values[node] = operator.attrgetter(node.target)(module)
-        elif node.op == "call_function" and node.users:
-            is_plain = not any(isinstance(x, Node) for x in tree_leaves((args, kwargs)))
-            values[node] = node.target(*args, **kwargs) if is_plain else _layer(node, args, kwargs)
-    return list(tree_leaves(args))
-
-
-def _layer(node: Any, args: Any, kwargs: Any) -> Any:
-    name = node.target.__name__.partition(".")[0]
-    path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", "model"))
-    path = path.removeprefix("model").removeprefix(".")
-    try:
-        with graph.recorded() as made:
-            result = _handled(node, name, args, kwargs)
-    except NotImplementedError as error:
-        raise ValueError(
-            f"the layer {path or node.name!r} ({kind.rpartition('.')[2]}, operator {name}) "
-            f"cannot run encrypted: {error}. docs/networks.md lists what can."
-        ) from None
-    for each in made:
-        is_view = not path and name in REARRANGING | RESHAPING
-        each.layer = each.operands[0].layer if is_view else path or node.name
-    return result
-
-
-def _handled(node: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if node.target is operator.getitem:
-        if args[1] >= len(args[0]):
-            raise NotImplementedError("only its values can be used, not their indices")
-        return args[0][args[1]]
-    examples = tree_leaves(node.meta["val"])
-    shapes = [tuple(example.shape) for example in examples]
-    if not examples[0].is_floating_point():
-        raise NotImplementedError("its result is not of floating point")
-    if name in RESHAPING:
-        return graph.reshape(args[0], shapes[0])
-    if name in REARRANGING and not any(isinstance(x, Node) for x in tree_leaves(args[1:])):
-
-        def how(i: int, a: Array) -> Array:
-            picked = node.target(torch.from_numpy(np.array(a)), *args[1:], **kwargs)
-            return tree_leaves(picked)[i].numpy()
-
-        parts = [graph.rearrange(args[0], partial(how, i)) for i in range(len(shapes))]
-        return parts if isinstance(node.meta["val"], list | tuple) else parts[0]
-    if name not in HANDLERS:
-        raise NotImplementedError("it is not supported")
-    args = tree_map(lambda x: _numbers(x) if isinstance(x, torch.Tensor) else x, args)
-    try:
-        inspect.signature(HANDLERS[name]).bind(shapes[0], *args, **kwargs)
-    except TypeError:
-        raise NotImplementedError(f"its options {sorted(kwargs)} are not supported") from None
-    return HANDLERS[name](shapes[0], *args, **kwargs)
-
-
-def _numbers(tensor: Any) -> Array:
-    values = tensor.detach().numpy()
-    return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+        raise ValueError(f"{cause}: {first_line}{cure}") from error
