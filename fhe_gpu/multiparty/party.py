@@ -172,6 +172,10 @@ class Party:
         make = partial(asked._answer, self._member, partial(self._term, share, asked.by))
         return self._ledger.once(asked._digest, asked._claims(), asked.results, make)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no secret, and opens the same folder."""
+        return Party, (self._group, self._member, self._folder, self._device)
+
     def __repr__(self) -> str:
         return f"Party({self._member!r}, in {str(self._folder)!r})"
 
@@ -205,8 +209,8 @@ class Party:
         letter = Letter(self._folder / "secret.fhe")
         if cause := letter.mismatch(_SECRET, self._heading):
             raise KeyMismatchError(
-                f"the secret in {str(self._folder)!r} is not that of {self._member!r}: {cause}. Give "
-                "each party of each group its own folder."
+                f"the secret in {str(self._folder)!r} is not that of {self._member!r}: {cause}. "
+                "Give each party of each group its own folder."
             )
         return letter
 

@@ -97,23 +97,23 @@ def test_a_party_checks_what_the_aggregator_sends(small, two_of_three):
     assert party.results_left == 7
 
 
-def answer_after_a_restart(group, folder, request):
+def answer_elsewhere(party, request):
     try:
-        return Party(group, "north", folder, "cpu").answer(request)
+        return party.answer(request)
     except ProtocolError as error:
         return str(error)
 
 
-def test_no_polynomial_gets_a_second_share_in_any_process(small, tmp_path):
+def test_no_polynomial_gets_a_second_share_in_any_process(small):
     request = bytes(asking(small, by=["north", "east"]))
     others = edited(request, lambda _, fields, __: fields.update(by=["north", "south"]))
-    task = small.group, tmp_path / "north"
+    north = small.parties["north"]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        answers = pool.starmap(answer_after_a_restart, [(*task, request)] * 4, 1)
-        refusal = pool.apply(answer_after_a_restart, (*task, others))
-    assert set(answers) == {small.parties["north"].answer(request)}
+        answers = pool.starmap(answer_elsewhere, [(north, request)] * 4, 1)
+        refusal = pool.apply(answer_elsewhere, (north, others))
+    assert set(answers) == {north.answer(request)}
     assert "'north' refuses to answer: it has answered for this ciphertext" in refusal
-    assert small.parties["north"].results_left == 7
+    assert north.results_left == 7
 
 
 def test_an_answer_that_is_no_longer_kept_is_not_made_again_and_results_run_out(small, tmp_path):
