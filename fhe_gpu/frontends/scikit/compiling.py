@@ -22,6 +22,7 @@ from ...params import Parameters
 from ...programs.interface import Argument, Interface, Signature
 from ...programs.program import Network, simulated
 from ...programs.saving import Output
+from ...programs.upload import within_upload
 from . import forests, links, models
 from .choosing import cheapest
 from .inputs import Inputs
@@ -52,6 +53,7 @@ def compile_estimator(
     bits: int | None,
     margin: float,
     parameters: Parameters | None,
+    upload_bytes: int | None,
 ) -> Network:
     """The arguments are those of ``fhe.compile``, which has checked all but the method."""
     job = _Job(estimator, samples, method, pack, bits or BITS, margin)
@@ -72,7 +74,7 @@ def compile_estimator(
             f"on its own samples, the program would be off by {best.loss:.3g} of its outputs. "
             + ("; ".join(best.problems) or "Ask for more bits, or for a smaller margin.")
         )
-    return best.program
+    return within_upload(best.program, upload_bytes, parameters is None, job.some_samples)
 
 
 class _Built(NamedTuple):
@@ -93,6 +95,7 @@ class _Job:
         if not self._trees and not models.is_model(last):
             steps, self._model = [*steps, last], None
         self._inputs = Inputs(estimator, steps, samples, self._trees)
+        self.some_samples = [self._inputs.first(_SIMULATED)]
         offered = [each for each in METHODS if hasattr(estimator, each)]
         self._method = offered[0] if method is None else method
         one_of(f"the method of this {type(last).__name__}", self._method, offered)
@@ -161,7 +164,7 @@ class _Job:
         interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
         structure = Output(0) if self._classes is None else class_labels(Output(0), self._classes)
         program = Network(compiled, interface, structure)
-        (found,), problems = simulated(program, [inputs.first(_SIMULATED)])
+        (found,), problems = simulated(program, self.some_samples)
         errors = abs(found - self._expected[: len(found)])
         stored = _UNSEEN * float(np.max(errors / scale.factor))
         compiled.outputs = [made._replace(error=Error(stored, tolerance=math.inf))]
