@@ -7,15 +7,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import fhe_gpu as fhe
+from fhe_gpu import nests
 from fhe_gpu.ckks.access import evaluator_of
 from fhe_gpu.serving.protocol import write_message
 
@@ -24,6 +26,7 @@ from .uploads import network, title
 
 def measure(data: Path) -> dict[str, Any]:
     results = uploads(data, "ResNet-20", [None, 1024, 512], "cuda")
+    results |= uploads(data, "DistilBERT", [None, 1536], "cuda", count=4)
     return results | {"16 clients": crowd(data, "784-128-10", "cuda")}
 
 
@@ -32,17 +35,18 @@ def uploads(
 ) -> dict[str, Any]:
     """The limits are in MiB, and times are compared with the first's."""
     (model, samples, tests), rows = network(data, name), {}
-    expected = model(tests[:count]).detach().numpy()
+    items = [nests.with_leaves(itemgetter(slice(i, i + 1)), tests) for i in range(count)]
+    expected = _scores(model(**x) if isinstance(x, dict) else model(x) for x in items)
     for limit in limits:
         net = fhe.compile(model, samples, upload_bytes=limit and limit << 20)
-        row = rows[title(name, limit)] = _locally(net, tests[:1], device)
+        row = rows[title(name, limit)] = _locally(net, items[0], device)
         row["times as slow"] = round(row["local, ms"] / next(iter(rows.values()))["local, ms"], 2)
         with _server(net, device) as (url, _):
             start = time.perf_counter()
             with fhe.serving.Client(url, progress=False) as client:
                 row["making, uploading and loading keys, s"] = round(time.perf_counter() - start, 1)
-                found = np.concatenate([client.predict(x) for x in tests[:count].split(1)])
-                row["over HTTP, ms"] = _over_http(client, tests[:1])
+                found = _scores(map(client.predict, items))
+                row["over HTTP, ms"] = _over_http(client, items[0])
         row["added by HTTP, ms"] = round(row["over HTTP, ms"] - row["local, ms"], 2)
         row["same top class"] = f"{np.sum(found.argmax(1) == expected.argmax(1))} of {count}"
         row["largest error"] = round(float(abs(found - expected).max()), 6)
@@ -78,6 +82,11 @@ def crowd(
         "host memory after each fifth, MiB": host,
         "GPU memory after each fifth, MiB": gpu,
     }
+
+
+def _scores(results: Iterable[Any]) -> Any:
+    """A hub's classifier has them under a name."""
+    return np.concatenate([(x["logits"] if isinstance(x, dict) else x).tolist() for x in results])
 
 
 def _locally(net: Any, batch: Any, device: str) -> dict[str, Any]:

@@ -33,10 +33,14 @@ def title(name: str, limit: int | None) -> str:
 
 
 def network(data: Path, name: str) -> tuple[Any, Any, Any]:
-    """The model, its samples, and other inputs."""
+    """The model, its samples, and other inputs. A text has 32 tokens."""
     from . import models
 
     if name == "ResNet-20":
         images = models.cifar(data)
         return models.resnet(data, 20), images[:300], images[300:]
+    if name == "DistilBERT":
+        from . import hub
+
+        return hub.model(hub.DISTILBERT), *hub.texts(data, hub.DISTILBERT, 32, 20)
     return models.mnist(data)[:3]

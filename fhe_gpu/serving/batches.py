@@ -13,11 +13,12 @@ Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 def parts_of(interface: Interface, arguments: Arguments, most: int | None) -> list[Arguments]:
     """Whatever is no batch stays whole, so that ``encrypt`` says what is wrong with it."""
-    args, kwargs = arguments
+    (args, kwargs), signature = arguments, signature_of(interface)
+    names = signature.preparation.names if signature.preparation else signature.arguments
     only = args[0] if len(args) == 1 and not kwargs else None
     if isinstance(only, Mapping):
         args, kwargs = [], only
-    elif isinstance(only, tuple | list) and len(signature_of(interface).arguments) > 1:
+    elif isinstance(only, tuple | list) and len(names) > 1:
         args = only
     try:
         (items,) = {len(x) for x in (*args, *kwargs.values())}

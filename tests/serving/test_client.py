@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import weakref
+from collections import UserDict
 from contextlib import contextmanager
 from unittest import mock
 
@@ -98,6 +99,29 @@ def test_a_batch_of_any_size_with_named_arguments_and_results(serve, model, pack
             ):
                 client.predict(samples)
             assert sent.call_count == 3
+
+
+def test_token_ids_are_looked_up_by_the_client(serve):
+    torch = pytest.importorskip("torch")
+
+    class Bag(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.head = torch.nn.Embedding(50, 4), torch.nn.Linear(4, 2)
+
+        def forward(self, input_ids, attention_mask):
+            return self.head((self.words(input_ids) * attention_mask.unsqueeze(-1)).sum(1))
+
+    torch.manual_seed(0)
+    model = Bag().eval()
+    tokens = {
+        "input_ids": torch.randint(50, (5, 3)),
+        "attention_mask": torch.ones(5, 3).tril().long(),
+    }
+    net = fhe.compile(model, tokens, parameters=insecure(4))
+    with serve(net, batch=2) as server, Client(server.url, security=None) as client:
+        found = client.predict(UserDict(tokens))  # as a tokenizer gives them
+        assert precision_bits(found, model(**tokens).detach().numpy()) > 17
 
 
 def test_a_frame_goes_in_and_pandas_statistics_come_out(serve, rng):
