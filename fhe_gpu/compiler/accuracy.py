@@ -298,8 +298,6 @@ class Accuracy:
 
     def _approximated(self, node: Node) -> Error | None:
         note, (_, operand) = node.detail, node.operands
-        if (error := self.errors[operand]) is None or note.slope is None:
-            return None
         params, slots = self._params, max(self._trail.slots.get(x, 1) for x in node.operands)
         noise = _WORST_SLOT * rounding_noise(
             params, max(slots, params.slots if note.limit < math.inf else 1)
@@ -309,6 +307,8 @@ class Accuracy:
         own, relative = note.noise * noise, note.relative_noise * noise
         if note.promised and own + relative * self.size(node) > note.promised:
             self.shortfall = self.shortfall or note.what
+        if (error := self.errors[operand]) is None or note.slope is None:
+            return None
         result = error.flat(size).scaled(note.slope)
         return result._replace(
             bias=math.inf

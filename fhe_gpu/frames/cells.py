@@ -6,7 +6,7 @@ one, or None if all rows count.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,6 +94,16 @@ def is_same(a: Weight, b: Weight) -> bool:
 
 def both(a: Weight, b: Weight) -> Weight:
     return b if a is None else a if b is None or is_same(a, b) else a * b
+
+
+def all_of(weights: Sequence[Weight]) -> Weight:
+    """By a balanced tree, which takes the fewest levels."""
+    left = [
+        w for i, w in enumerate(weights) if not any(is_same(w, v) for v in (None, *weights[:i]))
+    ]
+    while len(left) > 1:
+        left = [*left[2:], both(*left[:2])]
+    return left[0] if left else None
 
 
 def weighted(x: Any, weight: Weight) -> Any:

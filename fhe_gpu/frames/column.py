@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from ..backend import Array
 from ..checks import between, one_of
 from ..tables import Table, printable
 from . import elementwise, reductions
-from .cells import Cells, Weight, both, is_same
+from .cells import Cells, Weight, all_of, both, is_same
 from .fields import TIMES, Field, pandas
 from .labelled import Labelled
 from .recipe import Labels
@@ -315,7 +314,7 @@ def filtered(column: EncryptedColumn, condition: Any) -> Weight:
     if isinstance(condition, EncryptedColumn):
         require_rows(len(column), len(condition))
         weights = column._filter, condition._filter, elementwise.truth(condition._cells)
-        return functools.reduce(both, weights)
+        return all_of(weights)
     mask = np.asarray(condition)
     if mask.dtype != bool or mask.shape != (len(column),):
         raise TypeError(f"rows are chosen by a column of Booleans, or by {len(column)} plain ones")

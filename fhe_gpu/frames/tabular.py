@@ -13,7 +13,7 @@ from ..backend import Array
 from ..checks import between, flag
 from ..tables import Table
 from . import reductions
-from .cells import Cells, Weight, both, constant, is_same
+from .cells import Cells, Weight, all_of, constant, is_same
 from .column import (
     EncryptedColumn,
     array_cells,
@@ -138,9 +138,7 @@ class EncryptedTable(Labelled, Reducing):
     def dropna(self, *, subset: Sequence[Any] | None = None) -> EncryptedTable:
         names = list(self if subset is None else [subset] if isinstance(subset, str) else subset)
         weights = [self._filter, *(parts_of(self[name])[0].present for name in names)]
-        while len(weights := [w for w in weights if w is not None]) > 1:
-            weights = [*weights[2:], both(*weights[:2])]  # a balanced tree takes the fewest levels
-        return EncryptedTable(self._columns, next(iter(weights), None))
+        return EncryptedTable(self._columns, all_of(weights))
 
     def fillna(self, value: Any) -> EncryptedTable:
         """With a plain scalar, or a dict that has one for some columns."""

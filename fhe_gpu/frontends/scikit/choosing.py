@@ -16,7 +16,7 @@ _A_KEY_BYTE = 2e-3 / 2**30  # in seconds of each call
 
 
 def cheapest(x: Node, y: Node, pack: int, given: Parameters | None, scale_bits: int) -> Compiled:
-    first = search.best_parameters([x], [y], [_OUTLIER], pack, given, scale_bits)
+    first = search.best_parameters([x], {}, [y], [_OUTLIER], pack, given, scale_bits)
     if given or not (first.params.bootstrap or first.params.dnum >= _MANY_DIGITS):
         return first
     found = [first] * (first.params.scale_bits == scale_bits)
@@ -26,7 +26,7 @@ def cheapest(x: Node, y: Node, pack: int, given: Parameters | None, scale_bits: 
         others += [Parameters(depth, scale_bits=scale_bits, bootstrap=True) for depth in depths]
     for params in filter(None, others):
         with suppress(DepthError):
-            found.append(search.best_parameters([x], [y], [_OUTLIER], pack, params))
+            found.append(search.best_parameters([x], {}, [y], [_OUTLIER], pack, params))
     return min(found, key=_price)
 
 
