@@ -11,7 +11,7 @@
 """
 
 import re
-from collections import Counter
+from collections import Counter, OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +119,76 @@ def _train(model: nn.Module, inputs: Tensor, labels: Tensor, epochs: int) -> Non
             functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
             optimiser.step()
     model.eval()
+
+
+class Residual(nn.Module):
+    """A block of an ImageNet ResNet, with the names that timm's and torchvision's weights have."""
+
+    def __init__(self, before: int, width: int, stride: int, bottleneck: bool) -> None:
+        super().__init__()
+        self.after = width * (4 if bottleneck else 1)
+        layers = [(before, width, 3, stride), (width, width, 3, 1)]
+        if bottleneck:
+            layers = [(before, width, 1, 1), (width, width, 3, stride), (width, self.after, 1, 1)]
+        self.count, self.downsample = len(layers), nn.Sequential()
+        for i, (inputs, outputs, kernel, step) in enumerate(layers, 1):
+            self.add_module(
+                f"conv{i}", nn.Conv2d(inputs, outputs, kernel, step, kernel // 2, bias=False)
+            )
+            self.add_module(f"bn{i}", nn.BatchNorm2d(outputs))
+        if before != self.after:
+            self.downsample.append(nn.Conv2d(before, self.after, 1, stride, bias=False))
+            self.downsample.append(nn.BatchNorm2d(self.after))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for i in range(1, self.count + 1):
+            y = getattr(self, f"bn{i}")(getattr(self, f"conv{i}")(y.relu() if i > 1 else y))
+        return (y + self.downsample(x)).relu()
+
+
+def imagenet_resnet(layers: int) -> nn.Module:
+    """With the weights of timm/resnet18.a1_in1k or timm/resnet50.a1_in1k, from the hub."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    parts: dict[str, nn.Module] = {
+        "conv1": nn.Conv2d(3, 64, 7, 2, 3, bias=False),
+        "bn1": nn.BatchNorm2d(64),
+        "act1": nn.ReLU(),
+        "maxpool": nn.MaxPool2d(3, 2, 1),
+    }
+    channels = 64
+    for stage, count in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[layers]):
+        parts[f"layer{stage + 1}"] = blocks = nn.Sequential()
+        for i in range(count):
+            blocks.append(
+                block := Residual(channels, 64 << stage, 1 + (stage > 0 == i), layers == 50)
+            )
+            channels = block.after
+    parts |= {
+        "pool": nn.AdaptiveAvgPool2d(1),
+        "flat": nn.Flatten(),
+        "fc": nn.Linear(channels, 1000),
+    }
+    model = nn.Sequential(OrderedDict(parts))
+    model.load_state_dict(
+        load_file(hf_hub_download(f"timm/resnet{layers}.a1_in1k", "model.safetensors"))
+    )
+    return model.eval()
+
+
+def mnist_example(data: Path) -> tuple[nn.Module, Tensor, Tensor, Tensor]:
+    """Like ``mnist``, with the layers of PyTorch's own example."""
+    torch.manual_seed(0)
+    file = {name: torch.from_numpy(x) for name, x in np.load(data / "mnist_sample.npz").items()}
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Dropout(0.25), nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Dropout(0.5)),
+        *(nn.Linear(128, 10), nn.LogSoftmax(1)),
+    )
+    train, test = (
+        (file[name].view(-1, 1, 28, 28) / 255 - 0.1307) / 0.3081 for name in ("x_train", "x_test")
+    )
+    _train(model, train, file["y_train"].long(), epochs=1)
+    return model, train[:300], test, file["y_test"]

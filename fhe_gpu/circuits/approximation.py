@@ -23,8 +23,12 @@ class TooSteep(ValueError):
     """No polynomial of a usable degree follows the function."""
 
 
-def fit(function: Callable[[Array], Array], low: float, high: float, bits: float) -> Chebyshev:
-    """Of about the least degree whose error is 2^-bits of the function's largest magnitude."""
+def fit(
+    function: Callable[[Array], Array], low: float, high: float, bits: float, cut: int | None = None
+) -> Chebyshev:
+    """Of about the least degree whose error is 2^-bits of the function's largest magnitude, or of
+    the degree ``cut`` if that is less.
+    """
     count = 4 * (MOST_DEGREE + 1)
     x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * np.arange(count + 1) / count)
     with np.errstate(all="ignore"):
@@ -38,6 +42,7 @@ def fit(function: Callable[[Array], Array], low: float, high: float, bits: float
     c[0] /= 2
     tails = np.cumsum(abs(c[::-1]))[::-1]
     degree = max(int(np.count_nonzero(tails > 2.0**-bits * abs(values).max())) - 1, 0)
+    degree = degree if cut is None else min(degree, cut)
     if degree > MOST_DEGREE:
         raise TooSteep(
             f"{bits:.3g} bits on [{low:.6g}, {high:.6g}] would take a degree above {MOST_DEGREE}. "

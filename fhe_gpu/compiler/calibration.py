@@ -48,7 +48,7 @@ class Calibration:
 
     Args:
         samples: of each argument. The graph takes as many at once as its first axis is long.
-        expected: the model's outputs, if they are known.
+        expected: the model's outputs for the first samples, if they are known.
 
     Attributes:
         first: each output for the first samples.
@@ -86,18 +86,14 @@ class Calibration:
                     _widen(self._ends, node, result)
                 if node in found and first < FIRST:
                     found[node].append(np.moveaxis(result, -1, 0).reshape(-1, *node.shape[1:]))
-                for wanted in (
-                    x for y, x in zip(outputs, expected or (), strict=False) if y is node
-                ):
-                    error = abs(np.moveaxis(result, -1, 0) - wanted[groups]).max()
-                    if not error <= _TOLERANCE * abs(wanted).max():
-                        self._require_finite()
-                        raise ValueError(
-                            "the model gives other results for a batch than for its items one by "
-                            "one. It must be deterministic, and treat each item on its own."
-                        )
         self._require_finite()
         self.first = [np.concatenate(found[y])[: min(FIRST, count)] for y in outputs]
+        for own, wanted in zip(self.first, expected or (), strict=False):
+            if not abs(own - wanted[:FIRST]).max() <= _TOLERANCE * abs(wanted).max():
+                raise ValueError(
+                    "the model gives other results for a batch than for its items one by one. It "
+                    "must be deterministic, treat each item on its own, and mask with 0 and -inf."
+                )
 
     def __getitem__(self, node: Node) -> Ends:
         if node.op not in _VIEWS:

@@ -168,6 +168,17 @@ class Contraction:
         return np.broadcast_to(result if gain == 1 else result * gain, (*self.shape, count))
 
 
+@dataclass(frozen=True, eq=False)
+class Convolution(Contraction):
+    taps: tuple[Array, ...] = ()  # for each axis of the image
+    groups: int = 1
+
+    @property
+    def members(self) -> int:
+        """The channels of a group."""
+        return self.source_shape[1] // self.groups
+
+
 def _einsum(arrays: Sequence[Array], kept: list[int], *labelled: Any) -> Array:
     """The arrays broadcast over the loops, and ``labelled`` are further operands of einsum."""
     operands = [part for a in arrays for part in (a.squeeze(), sorted(axes_of(a)))]
@@ -243,7 +254,16 @@ def convolution(
     pattern = windows(source_shape, {1: Window(firsts + np.arange(members)), **along})
     loops = grid(pattern.loops)
     weight = Weight(kernel, (loops[1], *loops[len(source_shape) :]))
-    return replace(pattern, index=tuple(map(collapsed, pattern.index)), weights=(weight,))
+    return Convolution(
+        source_shape,
+        pattern.shape,
+        pattern.summed,
+        tuple(map(collapsed, pattern.index)),
+        pattern.valid,
+        (weight,),
+        taps=tuple(window.taps for window in along.values()),
+        groups=groups,
+    )
 
 
 def matrix_product(source_shape: Shape, matrix: Array, on_the_right: bool) -> Contraction:

@@ -106,7 +106,7 @@ class Simulation:
             deviation *= 1 + np.abs(detail.coef) @ np.arange(len(detail.coef))
         elif step.op == "bootstrap":
             deviation = detail.bound * bootstrap_error(self._params) / 5
-        return x + self._noise.normal(0, deviation, x.shape)
+        return x + self._noise.standard_normal(x.shape, np.float32) * np.float32(deviation)
 
     def _check_modulus(self, step: Step, x: Array, level: int) -> None:
         peak, limit = abs(x).max(), self._params.max_value(level)

@@ -3,7 +3,9 @@
 Plain operands are NumPy arrays. A form that is lacking raises NotImplementedError, with the reason.
 """
 
+import itertools
 import math
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -85,21 +87,28 @@ def average_pool(
 
 
 def max_pool(x: Node, taps: Mapping[int, Array]) -> Node:
-    """Axis by axis, by a tournament. A ReLU before it moves behind it, where values are fewer."""
-    if x.op == "activation" and x.detail is None:
-        return graph.activation(max_pool(x.operands[0], taps), None)
-    for axis, each in taps.items():
+    """By a tournament, axis by axis unless that takes more rounds.
+
+    A ReLU before it becomes one more rival, zero, in the last rounds, where values are fewest.
+    """
+    is_rectified, sides = x.op == "activation" and x.detail is None, []
+    x = x.operands[0] if is_rectified else x
+    for axis, each in sorted(taps.items(), reverse=True):
         inside = (each >= 0) & (each < x.shape[axis])
         # Padding repeats a real element of the window.
         each = np.where(inside, each, np.where(inside, each, -1).max(1, keepdims=True))
-        rivals = [
-            graph.linear(x, contraction.windows(x.shape, {axis: Window(column[:, None])}))
-            for column in each.T
-        ]
+        sides.append([{axis: Window(column[:, None])} for column in each.T])
+    rounds = sum((len(side) - 1).bit_length() for side in sides)
+    if rounds > (math.prod(map(len, sides)) - 1).bit_length():
+        sides = [[dict(ChainMap(*parts)) for parts in itertools.product(*sides)]]
+    for side in sides:
+        rivals = [graph.linear(x, contraction.windows(x.shape, along)) for along in side]
+        if is_rectified and side is sides[-1] and len(side) & (len(side) - 1):
+            rivals[-1], is_rectified = graph.activation(rivals[-1], None), False
         while len(rivals) > 1:
             rivals = [*rivals[2:], maximum(*rivals[:2])]
         (x,) = rivals
-    return x
+    return graph.activation(x, None) if is_rectified else x
 
 
 def maximum(a: Operand, b: Operand) -> Node:

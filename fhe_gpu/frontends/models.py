@@ -20,7 +20,7 @@ class Traced(NamedTuple):
 
 class Model(NamedTuple):
     samples: dict[str, Array]
-    expected: list[Array] | None  # the model's own outputs for them, if it can run
+    expected: list[Array] | None  # the model's own outputs for the first few, if it can run
     structure: Any  # of its results
     traced: Callable[[int], Traced]  # for so many items at once
 

@@ -86,7 +86,10 @@ def compile(
     sizes = [calibration[y].peak for y in ends]
     factors: dict[object, float] = {x: _factor(peaks.get(x, 1.0)) for x in (*peaks, *traced.inputs)}
     factors |= {-1 - i: _factor(size) for i, size in enumerate(sizes)}
-    outputs, origins, placements = fused(ends, calibration, factors, float(margin), bits, slots)
+    may_deepen = parameters is None or parameters.bootstrap
+    outputs, origins, placements = fused(
+        ends, calibration, factors, float(margin), bits, slots // turns, may_deepen
+    )
     stored = [margin * size / factors[-1 - i] for i, size in enumerate(sizes)]
 
     preparation = None

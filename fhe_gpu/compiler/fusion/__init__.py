@@ -19,6 +19,7 @@ from ..graph import Node
 from ..placement import Placement, Shape
 from . import activations
 from .attention import Attention, Heads, recognised
+from .images import Images
 from .pending import Fusion, Pending, reshaping
 from .rows import Rows
 from .softmax import Recipe, softmax
@@ -41,11 +42,13 @@ def fused(
     margin: float,
     bits: int,
     slots: int,
+    may_deepen: bool,
 ) -> Fused:
     """An equal graph.
 
     Args:
         factors: by which each input is stored, and output i under the key -1 - i.
+        may_deepen: it may take more levels, to store its weights in less memory.
 
     Raises:
         ValueError: an activation cannot be approximated on its range.
@@ -56,7 +59,9 @@ def fused(
         lengths = {n for each in attentions.values() for n in each.softmax.shape[-2:] if n > 1}
         features = max(x.shape[-1] for x in nodes if x.op == "matmul" or x in outputs)
         rows = Rows.fitting(lengths, outputs[0].shape[0], features, slots)
-    walker = _Walker(fusion := Fusion(margin, bits, rows), calibration, factors)
+    fusion, images = Fusion(margin, bits, rows), Images(() if rows else nodes, slots)
+    fusion.is_periodic |= (has_frames := images.pay(may_deepen))
+    walker = _Walker(fusion, calibration, factors, images if has_frames else None)
     for node in shown("approximating", nodes):
         if node.op not in ("reshape", "rearrange") or not fusion.layer:
             fusion.layer = node.layer
@@ -86,8 +91,13 @@ def _spare_alarms(outputs: Sequence[Node]) -> None:
 
 class _Walker:
     def __init__(
-        self, fusion: Fusion, calibration: Calibration, factors: Mapping[object, float]
+        self,
+        fusion: Fusion,
+        calibration: Calibration,
+        factors: Mapping[object, float],
+        images: Images | None,
     ) -> None:
+        self._images = images
         self._fusion, self._calibration, self._factors = fusion, calibration, factors
         self.values: dict[Node, Pending] = {}
 
@@ -101,16 +111,19 @@ class _Walker:
                 return Pending.of(*x.held, shape)
             case "reshape" | "rearrange":
                 return fusion.mapped(x, detail.contraction)
+            case "linear" if self._images and node in self._images:
+                return self._images.convolved(fusion, x, node)
             case "linear":
-                return fusion.mapped(x, detail)
+                return fusion.mapped(fusion.settled(x) if self._images else x, detail)
             case "held":
                 return Pending.of(*fusion.held(fusion.settled(x)), shape)
             case "within":
                 return replace(x, ceiling=detail.range.high)
             case "sum":
-                x = fusion.settled(x) if fusion.rows else x
+                x = fusion.settled(x) if fusion.is_periodic else x
                 return fusion.mapped(x, reduction(x.shape, detail[0]).scaled(detail[1]))
             case "matmul" if not others:
+                x = fusion.settled(x) if self._images else x
                 return fusion.mapped(x, matrix_product(x.shape, *detail))
             case "times":
                 return fusion.times(fusion.broadcast(x, shape), np.asarray(detail))

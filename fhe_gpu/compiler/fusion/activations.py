@@ -18,6 +18,7 @@ _OUTLYING = 16  # times the median channel
 _LOPSIDED = 16  # times the function's peak, from which an interval is not made symmetric
 _SMOOTH_BITS = 4  # more than those of a ReLU
 _LOWER_END_SQUARINGS = 2  # a value below a small lower end is only just outside the interval
+_SPARE_BITS = 3  # that it may gain without another level
 _POINTS = 1001
 
 
@@ -26,7 +27,7 @@ def polynomial(
 ) -> Node:
     what = f"the layer {fusion.layer!r}"
     claim = f"the calibrated range of {what}" + " or of an earlier one" * steep
-    detail = Composition(what, polynomials, UNIT, steep, claim, bool(fusion.rows), squarings)
+    detail = Composition(what, polynomials, UNIT, steep, claim, fusion.is_periodic, squarings)
     return fusion.node("polynomial", [x], x.shape, detail)
 
 
@@ -60,7 +61,7 @@ def activation(fusion: Fusion, x: Pending, function: Function) -> Pending:
         back[channels] = np.arange(len(channels))
         some = fusion.mapped(x, windows(x.shape, {axis: Window(channels[:, None])}))
         low, high = max(np.min(ends.low), -peak), min(np.max(ends.high), peak)
-        y = _whole(fusion, some.within(Ends(low, high)), function)
+        y = _whole(fusion, some.within(Ends(low, high)), function, math.log2(peak / narrow))
         parts.append(fusion.mapped(y, windows(y.shape, {axis: Window(back[:, None])})))
     return fusion.sum(parts)
 
@@ -85,7 +86,7 @@ def _interval(fusion: Fusion, x: Pending, function: Function) -> tuple[float, fl
     return (-scale, scale) if _peak(function, -scale, scale) <= _LOPSIDED * reach else wide
 
 
-def _whole(fusion: Fusion, x: Pending, function: Function) -> Pending:
+def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> Pending:
     low, high = _interval(fusion, x, function)
     ends, peak = x.observed(), _peak(function, low, high) or 1.0
     seen = _peak(function, np.min(ends.low), np.max(ends.high))
@@ -97,8 +98,10 @@ def _whole(fusion: Fusion, x: Pending, function: Function) -> Pending:
             return function(t) - sum(jump * np.maximum(t - place, 0) for place, jump in kinks)
 
         size = _peak(rest, low, high)
-        bits = fusion.bits + _SMOOTH_BITS + excess + math.log2((size or peak) / peak)
+        bits = fusion.bits + _SMOOTH_BITS + excess + finer + math.log2((size or peak) / peak)
         poly = fit(rest, low, high, bits)
+        if fusion.rows:  # errors add up over the many channels, and spare degrees cost little
+            poly = fit(rest, low, high, bits + _SPARE_BITS, 2 ** poly.degree().bit_length() - 1)
     except ValueError as error:
         cause = "no polynomial follows it that far" if type(error) is TooSteep else error
         raise ValueError(

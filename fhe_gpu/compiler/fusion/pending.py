@@ -65,16 +65,27 @@ def _is_dense(term: Contraction) -> bool:
     return max(weighted, default=-1) >= len(term.shape)
 
 
+def _flat_index(term: Contraction, shape: Shape | None = None) -> Array:
+    """Into the source, or -1 for a zero."""
+    index = np.ravel_multi_index(np.broadcast_arrays(*term.index), term.source_shape)
+    for mask in term.valid:
+        index = np.where(mask, index, -1)
+    return np.broadcast_to(index, shape or index.shape)
+
+
 class Fusion:
     """Writes the fused graph.
 
     Attributes:
         placements: of the inputs that the client lays out for it.
+        followers: the placement of whatever is next made from each of these tensors.
     """
 
     def __init__(self, margin: float, bits: int, rows: Rows | None) -> None:
         self.margin, self.bits, self.rows, self.layer = margin, bits, rows, ""
+        self.is_periodic = rows is not None  # if so, slots with no element must stay zero
         self.placements: dict[Node, Placement] = {}
+        self.followers: dict[Node, Placement] = {}
         self.origins: dict[Node, Node] = {}  # the input that each of those is gathered from
         self._laid_out: dict[tuple[clear.Clear, Placement, bytes], Node] = {}
 
@@ -206,12 +217,27 @@ class Fusion:
         for source, term in x.terms:
             if self.rows and source.op == "input":
                 source, term = self._in_rows(source, term, placement)
+            elif placement and source.op == "input" and not term.summed:
+                source = self.laid_out(source, _flat_index(term, term.shape), placement)
+                term = replace(term, source_shape=term.shape, index=grid(term.shape), valid=())
             terms.setdefault(source, []).append(term.scaled(1 / (scale or 1)))
         if self.rows and not strided:
             placement = placement or self.rows.placement(x.shape)
+        wishes = (self.followers[source] for source in terms if source in self.followers)
+        placement = placement or next(
+            (p for p in wishes if p.shape == x.shape and not strided), None
+        )
         lists = [*terms.values(), *([[]] if like else [])]
         detail = Affine(lists, x.bias / (scale or 1), scale is not None, strided, placement)
         return self.node("affine", [*terms, *([like] if like else [])], x.shape, detail)
+
+    def clean_placement(self, x: Node) -> Placement | None:
+        """If it is known already, and the other slots are sure to be zero."""
+        if x.op == "affine":
+            placement: Placement | None = x.detail.placement
+            return placement if x.detail.terms[-1] else self.clean_placement(x.operands[-1])
+        keeps = x.op in ("multiply", "calibrated") or (x.op == "polynomial" and x.detail.clean)
+        return self.clean_placement(x.operands[0]) if keeps else None
 
     def _in_rows(
         self, source: Node, term: Contraction, target: Placement | None
@@ -232,9 +258,7 @@ class Fusion:
             or not (placement := self.rows.placement(shape, 1))
         ):
             return source, term
-        index = np.ravel_multi_index(np.broadcast_arrays(*term.index), source.shape)
-        for mask in term.valid:
-            index = np.where(mask, index, -1)
+        index = _flat_index(term)
         others = [axis for axis in range(index.ndim) if axis not in axes]
         index = np.broadcast_to(
             index.transpose(*axes, *others).squeeze(tuple(range(len(axes), index.ndim))), shape

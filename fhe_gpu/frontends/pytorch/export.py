@@ -19,9 +19,9 @@ from ... import nests
 from ...arrays.array import plain
 from ...backend import Array
 from ...compiler import clear, graph
+from ...compiler.calibration import FIRST
 from ...compiler.graph import Node
 from ...programs.saving import Output
-from ...progress import shown
 from ..models import Model, Traced, require_one_batch
 from .following import Follower, name_of
 from .operators import KEPT_WHOLE
@@ -31,7 +31,6 @@ _TRAINED = torch.nn.modules.batchnorm._BatchNorm, torch.nn.modules.dropout._Drop
 _FOR_WHOLE_NUMBERS = frozenset(
     "embedding _softmax scaled_dot_product_attention where eq ne index gather".split()  # noqa: SIM905
 )
-_RUN_AT_ONCE = 1 << 22  # values of the samples, or 1,024 for each id
 
 
 def model_of(model: Any, samples: Any) -> Model:
@@ -46,11 +45,11 @@ def model_of(model: Any, samples: Any) -> Model:
 
     def tensors(items: Any) -> tuple[Any, ...]:
         pairs = zip(values.values(), kinds, strict=True)
-        return tuple(torch.from_numpy(x[items].astype(_DTYPES[kind])) for x, kind in pairs)
+        return tuple(torch.from_numpy(x[items].astype(_DTYPES[kind], "C")) for x, kind in pairs)
 
     if set(kinds) != {"f"}:
         try:
-            _run(flat, [tensors([0])])
+            _run(flat, tensors(slice(2)))
         except ValueError:
             if any(isinstance(module, torch.nn.Embedding) for module in flat.modules()):
                 raise
@@ -58,11 +57,8 @@ def model_of(model: Any, samples: Any) -> Model:
             programs[1] = _exported(flat, tensors([0]))
         if not programs or not _needs_whole_numbers(programs[1]):
             kinds, programs = ["f"] * len(kinds), {}
-    size = sum(
-        x[0].size << 10 * (kind != "f") for x, kind in zip(values.values(), kinds, strict=True)
-    )
-    count, step = len(next(iter(values.values()))), max(_RUN_AT_ONCE // size, 2)
-    expected = _run(flat, [tensors(slice(i, i + step)) for i in range(0, count, step)])
+    count = len(next(iter(values.values())))
+    expected = _run(flat, tensors(slice(FIRST)))
     structure = flat.structure
 
     def traced(items: int) -> Traced:
@@ -109,23 +105,15 @@ def _plainly() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
-def _run(flat: Any, batches: Sequence[tuple[Any, ...]]) -> list[Array]:
-    parts = []
-    for batch in shown("running the model", batches):
-        cure = ""
-        if not all(x.is_floating_point() for x in batch):
-            cure = (
-                ". Are its texts longer than it has positions for? Tokenize with truncation=True."
-            )
-        with _plainly(), _explained("the model fails on the samples", cure):
-            parts.append(flat(*batch))
-        # Squeezing a batch of one drops its axis.
-        if not parts[-1] or any(y.shape[:1] != batch[0].shape[:1] != (1,) for y in parts[-1]):
-            raise ValueError("the model must return tensors, with the batch on their first axis")
-    return [
-        np.concatenate([y.numpy().reshape(-1, *each[0].shape[1:]) for y in each])
-        for each in zip(*parts, strict=True)
-    ]
+def _run(flat: Any, batch: tuple[Any, ...]) -> list[Array]:
+    cure = ""
+    if not all(x.is_floating_point() for x in batch):
+        cure = ". Are its texts longer than it has positions for? Tokenize with truncation=True."
+    with _plainly(), _explained("the model fails on the samples", cure):
+        outputs = flat(*batch)
+    if not outputs or any(y.shape[:1] != batch[0].shape[:1] for y in outputs):
+        raise ValueError("the model must return tensors, with the batch on their first axis")
+    return [y.numpy() for y in outputs]
 
 
 def _exported(flat: Any, example: tuple[Any, ...]) -> Any:

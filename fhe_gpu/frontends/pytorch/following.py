@@ -152,7 +152,7 @@ def _handled(node: Any, name: str, args: Any, kwargs: Any) -> Any:
     def applied(a: Array) -> Any:
         return node.target(torch.from_numpy(np.array(a)), *others, **kwargs)
 
-    if name in RESHAPING:
+    if name in RESHAPING or (name == "as_strided" and _moves_nothing(node)):
         return graph.reshape(x, shapes[0])
     if name in REARRANGING and is_unary:
         if name == "expand" and math.prod(shapes[0]) == math.prod(x.shape):
@@ -179,6 +179,13 @@ def _handled(node: Any, name: str, args: Any, kwargs: Any) -> Any:
     except TypeError:
         raise NotImplementedError(f"its options {sorted(kwargs)} are not supported") from None
     return HANDLERS[name](shapes[0], *args, **kwargs)
+
+
+def _moves_nothing(node: Any) -> bool:
+    """Pooling with channels last changes the strides of its axes of length 1."""
+    a, b = (x.meta["val"] for x in (node, node.args[0]))
+    same = (n == 1 or a.stride(axis) == b.stride(axis) for axis, n in enumerate(a.shape))
+    return (a.shape, a.storage_offset()) == (b.shape, b.storage_offset()) and all(same)
 
 
 def _scattered(node: Any, name: str, args: Any, kwargs: Any) -> Node:
