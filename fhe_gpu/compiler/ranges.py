@@ -53,6 +53,7 @@ class Range:
     @classmethod
     def of(cls, values: Array) -> Range:
         """Of plain numbers."""
+        values = np.asarray(values)
         if np.iscomplexobj(values):
             return cls.between(-abs(values), abs(values), stated=1.0)
         if np.size(values) > _MOST_ENDS:

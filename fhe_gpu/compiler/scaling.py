@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -74,6 +74,10 @@ class Scale(NamedTuple):
             0.0,
             stated,
         )
+
+
+class Units(np.ndarray[Any, Any]):
+    """Positive constants. A product with them only changes each element's factor."""
 
 
 def power_near(size: Array, smallest: float = _SMALLEST) -> Array:
@@ -171,6 +175,8 @@ class _Scaling:
                 )
             case "plus":
                 return self._shifted(x, detail, node)
+            case "times" if isinstance(detail, Units):
+                return Scaled(x.node, *(compact(part * np.asarray(detail)) for part in x.scale))
             case "times":
                 return self._times(x, detail, node)
             case "multiply":

@@ -188,7 +188,9 @@ class EncryptedColumn(Labelled, Reducing):
         labels = Labels(pandas().Index(values, name=self._title), name="count")
         groups, observed = [both(w, self._filter) for w in weights], values.dtype != "category"
         rows = self._cells._replace(present=None)
-        return reductions.counts(Subject([rows], groups, labels, observed), sort)
+        return reductions.counts(
+            Subject([rows], groups, labels, observed), sort, rows.field.is_nullable
+        )
 
     def to_array(self) -> EncryptedArray:
         """Its entries. Times count in days from 1970, and a category has a column of 0 and 1.

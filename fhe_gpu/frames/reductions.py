@@ -93,10 +93,12 @@ def _require_numbers(how: str, columns: Sequence[Cells]) -> None:
 
 
 @operation("count")
-def counts(subject: Subject, descending: bool = False) -> EncryptedStatistic:
+def counts(
+    subject: Subject, descending: bool = False, nullable: bool = False
+) -> EncryptedStatistic:
     builder = _Builder("count", subject)
     builder.count()
-    return builder.finish([Field.number(True, False)] * len(subject.columns), sort=descending)
+    return builder.finish([Field.number(True, nullable)] * len(subject.columns), sort=descending)
 
 
 @operation("a statistic")

@@ -1,6 +1,7 @@
 """Whole applications."""
 
 from .aes import AesCtr
+from .linear import LinearRegression, Ridge
 from .logistic import LogisticRegression
 
-__all__ = ["AesCtr", "LogisticRegression"]
+__all__ = ["AesCtr", "LinearRegression", "LogisticRegression", "Ridge"]
