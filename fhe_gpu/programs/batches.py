@@ -9,6 +9,7 @@ from ..arrays import EncryptedArray
 from ..arrays.chunks import concatenated, least_rows, rows_of
 from ..ckks import Ciphertext, stack
 from ..frames import EncryptedStatistic
+from ..frames.statistic import recipe_of
 
 
 def rows_in(x: Any) -> int:
@@ -33,7 +34,9 @@ def cut(x: Any, chunk: int) -> list[Any]:
 
 def joined(results: list[Any], lengths: list[int]) -> Any:
     def outline(y: Any) -> Any:
-        if isinstance(y, EncryptedStatistic):
+        if (
+            isinstance(y, EncryptedStatistic) and recipe_of(y).how != "label"
+        ):  # a class for each row
             raise ValueError(
                 "the function must return a row for each that it takes, but it returned a "
                 "statistic. Take statistics of the result, or pass a list of tables."
