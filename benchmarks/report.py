@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("accuracy", "performance", "comparison", "uploads")),
+    ROOT / "docs/multiparty.md",
 ]
 
 
@@ -254,6 +255,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "few rows": lambda: _grid("ms", read("gemm")["few rows"]),
     "files": lambda: _grid("", read("files"), turned=True),
     "uploads": lambda: _grid("", read("uploads")),
+    "federated": lambda: _grid("Wall / processor time", read("federated"), turned=True),
     "service": lambda: _list(read("service")),
     "model": lambda: (
         _grid("ms", read("model")["H100, ms"])

@@ -1,6 +1,6 @@
 """CKKS homomorphic encryption on NVIDIA GPUs, with a CPU twin."""
 
-from . import distributed, functions, nn, ops, serving, workloads
+from . import distributed, functions, multiparty, nn, ops, serving, workloads
 from .arrays import EncryptedArray, array
 from .circuits import Bootstrapper, LinearTransform, polyval
 from .ckks import Ciphertext, Context, Plaintext, SecretKey, jit, stack
@@ -49,6 +49,7 @@ __all__ = [
     "functions",
     "jit",
     "load",
+    "multiparty",
     "nn",
     "ops",
     "plan",

@@ -14,7 +14,7 @@ from ..arrays.rehearsal import Rehearsal
 from ..checks import flag
 from ..compiler import search
 from ..compiler.accuracy import TOLERANCE, Accuracy, Error, Setting, ranges_of, reach
-from ..compiler.flooding import with_flood, with_noise
+from ..compiler.flooding import flood_loss, with_flood, with_noise
 from ..compiler.graph import Node, walk
 from ..compiler.keys import Demand
 from ..compiler.lowering.calls import TooFewSlots
@@ -59,7 +59,8 @@ class _Candidate(NamedTuple):
             for port, size in zip(ports, sizes, strict=True)
             if port.error and np.all(size > 0) and np.all(np.isfinite(size)) and not port.is_exact
         )
-        return float(max(shares, default=0))
+        floods = (flood_loss(self.found.compiled.params, port) for port in ports)
+        return float(max([*shares, *floods], default=0))
 
 
 def plan(
