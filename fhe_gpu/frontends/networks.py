@@ -24,6 +24,7 @@ from ..programs.preparation import Preparation
 from ..programs.program import Network, simulated
 from ..programs.upload import checked_limit, within_upload
 from .models import Model
+from .scikit import compile_estimator, is_estimator
 
 _SIMULATED_VALUES = 1 << 21  # of the largest tensor, over the samples that are simulated
 _UNSEEN = 3  # how much larger other inputs' errors are taken to be
@@ -35,12 +36,14 @@ def compile(
     samples: object,
     *,
     pack: int = 1,
-    bits: int = 8,
+    bits: int | None = None,
     margin: float = 1.5,
     parameters: Parameters | None = None,
     upload_bytes: int | None = None,
+    method: str | None = None,
 ) -> Network:
-    """Make an unmodified ``torch.nn.Module``, in eval mode, run on encrypted input.
+    """Make an unmodified ``torch.nn.Module``, in eval mode, or a fitted estimator of
+    scikit-learn or XGBoost, run on encrypted input.
 
     It simulates some samples, and gives an ``AccuracyWarning`` if their results are far off.
 
@@ -49,11 +52,13 @@ def compile(
             the model's arguments. They set each activation's range.
         pack: a power of two; that many inputs share their ciphertexts, and a batch has no more.
         bits: ReLU and max pooling are good to 2^-bits of their range, and other activations to
-            four bits more.
+            four bits more. By default it is 8, and for an estimator 16, which its trees resolve.
         margin: each range is this many times the largest value of the samples. An input that
             leaves a range gets a wrong result, which decryption reports.
         parameters: by default the smallest that are secure, without bootstrapping if possible.
         upload_bytes: the most that a client's file of keys may take.
+        method: of an estimator. By default, the first that it has of ``predict_proba``,
+            ``decision_function``, ``predict`` and ``transform``.
 
     Raises:
         ValueError: a layer cannot run encrypted; the message names it.
@@ -62,13 +67,19 @@ def compile(
     """
     limit = checked_limit(upload_bytes)
     pack = between("pack", pack, 1, 1 << (search.LARGEST_RING - 1))
-    bits = between("bits", bits, 2, 18)
+    bits = None if bits is None else between("bits", bits, 2, 18)
     if parameters is not None and not isinstance(parameters, Parameters):
         raise TypeError(f"parameters must be Parameters, not {type(parameters).__name__}")
     if pack & (pack - 1) or (parameters and pack > parameters.slots):
         raise ValueError(f"pack must be a power of two, and at most the slots, not {pack}")
     if not isinstance(margin, numbers.Real) or not 1 <= margin < math.inf:
         raise ValueError(f"margin must be a number from 1 up, not {margin!r}")
+    if is_estimator(model):
+        options = method, pack, bits, float(margin), parameters, limit
+        return compile_estimator(model, samples, *options)
+    if method is not None:
+        raise TypeError(f"method is for scikit-learn's estimators, not for {type(model).__name__}")
+    bits = bits or 8
     own, slots = (
         _model_of(model, samples),
         parameters.slots if parameters else 1 << (search.LARGEST_RING - 1),

@@ -200,7 +200,8 @@ class Program:
         signature, compiled = self.interface._signature, self._compiled
         items = len(values[0]) if signature.batched else 1
         noise = np.random.default_rng(0)
-        together = signature.pack // signature.turns
+        # An estimator's rows fill the pack, since no message names one of them.
+        together = signature.pack // (1 if signature.forms else signature.turns)
         size = max(step.vectors * step.slots for step in compiled.circuit.steps)
         step = together * max(
             min(_SIMULATED_AT_ONCE // signature.turns, _SIMULATED_SLOTS // size), 1
