@@ -3,10 +3,11 @@
 import itertools
 import math
 import numbers
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..backend.libraries import is_instance
+from ..backend.libraries import import_optional, is_instance
 from ..checks import between
 from ..compiler import graph, search
 from ..compiler.accuracy import Error
@@ -42,12 +43,12 @@ def compile(
     upload_bytes: int | None = None,
     method: str | None = None,
 ) -> Network:
-    """Make an unmodified ``torch.nn.Module``, in eval mode, or a fitted estimator of
-    scikit-learn or XGBoost, run on encrypted input.
+    """Make an unmodified model run on encrypted input.
 
     It simulates some samples, and gives an ``AccuracyWarning`` if their results are far off.
 
     Args:
+        model: a ``torch.nn.Module`` in eval mode, an ``onnx.ModelProto``, or an ONNX file's path.
         samples: typical inputs, with the batch on the first axis: an array, or a tuple or dict of
             the model's arguments. They set each activation's range.
         pack: a power of two; that many inputs share their ciphertexts, and a batch has no more.
@@ -171,8 +172,16 @@ def compile(
 
 
 def _model_of(model: Any, samples: object) -> Model:
+    if isinstance(model, str | os.PathLike) or is_instance(model, "onnx", "ModelProto"):
+        import_optional("onnx")
+        from .onnx import model as onnx_model
+
+        return onnx_model.model_of(model, samples)
     if not is_instance(model, "torch.nn", "Module"):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        raise TypeError(
+            "model must be a torch.nn.Module, an ONNX model or the path of one, not "
+            f"{type(model).__name__}"
+        )
     from .pytorch.export import model_of
 
     return model_of(model, samples)

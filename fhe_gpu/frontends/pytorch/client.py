@@ -8,7 +8,7 @@ import torch
 from ...backend import Array
 from ...compiler import clear
 from ...compiler.clear import Clear
-from ...compiler.graph import MASKING
+from ..masks import has_embeddings
 from .operators import REARRANGING, RESHAPING
 
 _NUMPY_NAMES = {
@@ -24,25 +24,14 @@ _NUMPY_NAMES = {
     "ge": "greater_equal",
     "bitwise_not": "invert",
 }
+OPERATORS = frozenset({*_NUMPY_NAMES, "clamp", "cumsum", "embedding", "gather", "sum"}) - {
+    "copy",
+    "invert",
+}
 
 
 def kind_of(tensor: Any) -> str:
     return "f" if tensor.is_floating_point() else "b" if tensor.dtype == torch.bool else "i"
-
-
-def is_additive_mask(x: Clear) -> bool:
-    """Whether a huge negative number goes into it, whatever the samples hold."""
-    return x.kind == "f" and any(
-        each.op == "constant" and np.min(each.detail) <= MASKING for each in clear.walk([x])
-    )
-
-
-def kept_by(mask: Clear) -> Clear:
-    return mask if mask.kind == "b" else clear.step("greater", [mask, MASKING / 2], "b")
-
-
-def has_embeddings(x: Clear) -> bool:
-    return any(each.op == "lookup" and each.kind == "f" for each in clear.walk([x]))
 
 
 def step(node: Any, name: str, args: Any, kwargs: Any) -> Clear | None:

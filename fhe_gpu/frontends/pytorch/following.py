@@ -21,6 +21,7 @@ from ...compiler import clear, graph
 from ...compiler.clear import Clear
 from ...compiler.graph import MASKING, Node
 from .. import layers
+from ..masks import is_additive_mask, kept_by
 from . import client
 from .operators import (
     ACTIVATIONS,
@@ -100,13 +101,13 @@ class Follower:
         return result
 
     def _mask(self, x: Clear) -> Node:
-        return self.node_of(self._kept.setdefault(x, client.kept_by(x)))
+        return self.node_of(self._kept.setdefault(x, kept_by(x)))
 
     def _masking(self, name: str, args: Any) -> Node | None:
         """Of scores, with a huge negative number."""
         if name == "add" and len(args) == 2 and {*map(type, args)} == {Node, Clear}:
             x, mask = sorted(args, key=lambda each: isinstance(each, Clear))
-            return graph.masked(x, self._mask(mask)) if client.is_additive_mask(mask) else None
+            return graph.masked(x, self._mask(mask)) if is_additive_mask(mask) else None
         if name != "where" or isinstance(condition := args[0], Node):
             return None
         for x, other, is_kept in [(args[1], args[2], True), (args[2], args[1], False)]:
@@ -120,7 +121,7 @@ class Follower:
     def _nodes(self, name: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if name == _ATTENTION and len(args) > 3 and (mask := args[3]) is not None:
             if isinstance(mask, Node) or (
-                isinstance(mask, Clear) and mask.kind != "b" and not client.is_additive_mask(mask)
+                isinstance(mask, Clear) and mask.kind != "b" and not is_additive_mask(mask)
             ):
                 raise NotImplementedError("its mask must come from Booleans or whole numbers")
             if isinstance(mask, Clear):
