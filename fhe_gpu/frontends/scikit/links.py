@@ -17,6 +17,7 @@ from .signals import Signal
 CHANCE_BITS, VALUE_BITS = 12, 18
 
 _SIGN_ERROR_BITS = 12
+_NARROWEST = 2.0**-6  # range of one score, as a share of the widest
 
 
 def logistic(z: Array) -> Array:
@@ -74,7 +75,7 @@ def duels(classes: int) -> Array:
 
 def sides(z: Signal, bits: int, ties: int) -> Signal:
     """The signs, which are ``ties`` at zero: 1, or 0 for anything."""
-    radius = np.maximum(z.radius(0), z.radius() / 4)
+    radius = np.maximum(z.radius(0), z.radius() * _NARROWEST)
     unit = z.unit(-ties * radius * 2.0**-bits, radius, "the scores")
     found = signs("the scores", unit, bits, _SIGN_ERROR_BITS, -1)
     return z.replaced(found, np.where(z.clear == 0, ties, np.sign(z.clear)))
