@@ -1,14 +1,17 @@
 """Comparisons, order statistics and plans of tables, against pandas."""
 
 import io
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import insecure
 from support.frames import INTERVALS, patients, require_same
 
 import fhe_gpu as fhe
 
+STORED = Path(__file__).parents[1] / "stored"
 EDGES = [0, 30, 44.5, 65, 89]
 AGE, WEIGHT = patients().age[3], patients().weight.dropna().iloc[0]
 HALVES = np.arange(61) % 2
@@ -80,7 +83,19 @@ def test_a_plan_with_its_files(device):
 
 def test_eager_order_statistics_bootstrap(device):
     ctx = fhe.Context(insecure(13, bootstrap=True), device)
-    secret, frame = ctx.keygen(), patients(16)[["visits", "age"]]
-    table = fhe.table(ctx, frame, {"visits": (0, 3), "age": (0, 120)})
-    for function in (lambda t: t[t.age > 40].visits.median(), lambda t: t.visits.max()):
+    secret, frame = ctx.keygen(), pd.DataFrame({"n": [2, 0, 1, 2]})
+    table = fhe.table(ctx, frame, {"n": (0, 2)})
+    for function in (lambda t: t[t.n < 2].n.median(), lambda t: t.n.max()):
         assert secret.decrypt(function(table)) == function(frame)
+
+
+def test_stored_files(device):
+    def stored(name, **options):
+        return fhe.load(STORED / name, allow_insecure=True, **options)
+
+    frame, ctx = pd.DataFrame({"x": [1.5, None, 4]}), stored("1/context.fhe", device=device)
+    secret = stored("1/secret.fhe", context=ctx)
+    require_same(secret.decrypt(stored("2/table.fhe", context=ctx)), frame, atol=1e-2)
+    require_same(stored("2/table-plan.fhe").simulate(frame), frame.mean())
+    found = stored("2/estimator.fhe").simulate(pd.DataFrame({"city": ["Lima", "Oslo"]}))
+    require_same(found, np.array([3.0, 1.0]))

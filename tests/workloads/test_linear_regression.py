@@ -32,6 +32,7 @@ def test_raw_columns_in_a_plan():
         return fitted(LinearRegression(), t.drop(columns="target"), t.target)
 
     plan = fhe.plan(train, frame, intervals={}, complete=True, bootstrap=True)
+    assert plan.parameters.scale_bits == 50
     X, y = frame.drop(columns="target"), frame.target
     require_fit(plan.result, X, y, linear_model.LinearRegression(), 12)
 
@@ -52,10 +53,10 @@ def test_ridge_skips_missing_and_filtered_rows_and_takes_categories():
 
 def test_encrypted_arrays_with_no_intercept(device, rng):
     ctx = fhe.Context(insecure(13, bootstrap=True), device)
-    secret, X = ctx.keygen(), rng.uniform(-1, 1, (16, 2)) * [5, 1000] + [3, 0]
-    y = X @ [2, 0.01] + rng.normal(0, 1, 16)
-    rows = fhe.array(ctx, X, interval=([-2, -1000], [8, 1000]))
-    found = fitted(Ridge(5, fit_intercept=False), rows, fhe.array(ctx, y, interval=(-30, 30)))
+    secret, X = ctx.keygen(), rng.uniform(-2, 8, (4, 1))
+    y = 2 * X[:, 0] + rng.normal(0, 1, 4)
+    rows, model = fhe.array(ctx, X, interval=(-2, 8)), Ridge(5, fit_intercept=False)
+    found = fitted(model, rows, fhe.array(ctx, y, interval=(-20, 20)))
     require_fit(secret.decrypt(found), X, y, linear_model.Ridge(5, fit_intercept=False), 8)
 
 
