@@ -90,7 +90,8 @@ class Follower:
             cause = str(error).partition("\n")[0]
             raise ValueError(f"{what} fails on inputs of the shapes [{shapes}]: {cause}") from error
         for name, result in zip(node.output, results, strict=False):
-            self._values[name], self._types[name] = result, dtype
+            own = clear.KINDS[getattr(result, "kind", "f")] if step.op == "If" else dtype
+            self._values[name], self._types[name] = result, own
 
     def _type(self, name: str) -> Any:
         return getattr(self._values[name], "dtype", self._types.get(name))
@@ -115,6 +116,11 @@ class Follower:
             require(isinstance(x, np.ndarray), "its condition depends on the input")
             return self.run(step.attributes["then_branch" if x else "else_branch"], {})
         require(op not in ("Loop", "Scan", "SequenceMap"), "it is not supported")
+        if op == "SequenceAt":
+            require(isinstance(inputs[1], np.ndarray), "its position depends on the input")
+            return [x[inputs[1].item()]]
+        parts = (part for each in inputs if isinstance(each, list) for part in each)
+        require(not {Node, Clear} & {*map(type, parts)}, "it is not supported")
         if not kinds & {Node, Clear}:
             require(op != "Dropout" or not any(inputs[2:]), "it is in training mode")
             return step(inputs)

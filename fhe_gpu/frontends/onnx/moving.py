@@ -15,7 +15,7 @@ from .steps import Step, one_of, require
 
 MOVING = frozenset(
     """DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice
-    SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze""".split()  # noqa: SIM905
+    SpaceToDepth Split SplitToSequence Squeeze Tile Transpose Trilu Unsqueeze""".split()  # noqa: SIM905
 )
 SCATTERING = frozenset({"ScatterElements", "ScatterND"})
 
@@ -30,7 +30,10 @@ def moved(step: Step, x: Any, others: Sequence[Array]) -> list[Any]:
     )
     if step.op == "Pad":
         return [_padded(x, *others, **step.attributes)]
-    return [_picked(x, index - 1) for index in step([numbered(x, 1), *others])]
+    indices = step([numbered(x, 1), *others])
+    if step.op == "SplitToSequence":
+        return [[_picked(x, index - 1) for index in indices[0]]]
+    return [_picked(x, index - 1) for index in indices]
 
 
 def _picked(x: Node | Clear, index: Array) -> Any:

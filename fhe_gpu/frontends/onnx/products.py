@@ -20,15 +20,15 @@ def viewed(x: Operand, how: Callable[[Array], Array]) -> Any:
     return graph.gather(x, how(np.arange(math.prod(x.shape)).reshape(x.shape)))
 
 
-def plus(a: Operand, b: Operand) -> Any:
+def plus(a: Any, b: Any) -> Any:
     return graph.add(a, b) if Node in (type(a), type(b)) else a + b
 
 
-def times(a: Operand, b: Operand) -> Any:
+def times(a: Any, b: Any) -> Any:
     return graph.multiply(a, b) if Node in (type(a), type(b)) else a * b
 
 
-def product(a: Operand, b: Operand) -> Any:
+def product(a: Any, b: Any) -> Any:
     return graph.matmul(a, b) if Node in (type(a), type(b)) else a @ b
 
 

@@ -67,8 +67,10 @@ class Step:
         node.input[:] = [f"input {i}" * (x is not None) for i, x in enumerate(inputs)]
         node.output[:] = [f"output {i}" for i in range(len(node.output))]
         feeds = {name: x for name, x in zip(node.input, inputs, strict=True) if name}
-        ends = [[onnx.ValueInfoProto(name=x) for x in each if x] for each in (feeds, node.output)]
-        alone = onnx.helper.make_graph([node], "step", *ends)
+        ins, outs = [
+            [onnx.ValueInfoProto(name=x) for x in each if x] for each in (feeds, node.output)
+        ]
+        alone = onnx.helper.make_graph([node], "step", ins, outs)
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(alone, opsets={"": self._opset}).run(None, feeds)
         return [x if isinstance(x, list) else np.asarray(x) for x in results]
