@@ -23,8 +23,8 @@ def bert(**options):
 
 
 def distilbert(tokens=TOKENS, **options):
-    sizes = {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24} | options
-    config = transformers.DistilBertConfig(vocab_size=WORDS, initializer_range=0.3, **sizes)
+    sizes = {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "initializer_range": 0.3}
+    config = transformers.DistilBertConfig(vocab_size=WORDS, **sizes | options)
     return transformers.DistilBertForSequenceClassification(config), texts(tokens=tokens)
 
 
@@ -69,7 +69,7 @@ def encoder():
     layer = nn.TransformerEncoderLayer(12, 3, 20, activation="gelu", batch_first=True)
     padding = texts()["attention_mask"] == 0
     samples = {"src": torch.randn(48, TOKENS, 12), "src_key_padding_mask": padding}
-    return nn.TransformerEncoder(layer, 1), samples
+    return nn.TransformerEncoder(layer, 1, enable_nested_tensor=False), samples
 
 
 def cross_attention():
