@@ -1,4 +1,8 @@
-"""Models from the Hugging Face hub, and their inputs."""
+"""Models from the Hugging Face hub, and their inputs from the folder that ``--data`` names.
+
+- ``sentences.tsv``: as in models.py.
+- ``imagenet_sample.zip``: 164 JPEG centre crops of 224 x 224 from ImageNet (Deng et al., 2009).
+"""
 
 import csv
 import io
@@ -15,6 +19,7 @@ BERT = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GPT2 = "distilbert/distilgpt2"
 VIT = "google/vit-base-patch16-224"
+RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 
 CALIBRATED = 300  # texts
 
@@ -40,6 +45,10 @@ class Embedder(Pooled):
 
 
 def model(name: str) -> Any:
+    if name.startswith("timm/"):
+        import timm
+
+        return timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
     kind, wrapper = {
         DISTILBERT: (transformers.AutoModelForSequenceClassification, None),
         BERT: (transformers.AutoModel, Pooled),
@@ -54,7 +63,7 @@ def model(name: str) -> Any:
 def texts(data: Path, name: str, tokens: int, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """To calibrate on, and so many others, with no sentence in both.
 
-    Beyond 32 tokens, a text to calibrate on joins 1 to 12 sentences, and any other fills its tokens.
+    Beyond 32 tokens, a text to calibrate on joins 1 to 12 sentences, and any other is full.
     """
     with (data / "sentences.tsv").open(encoding="utf-8", newline="") as file:
         rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)

@@ -11,7 +11,7 @@
 """
 
 import re
-from collections import Counter, OrderedDict
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -119,63 +119,6 @@ def _train(model: nn.Module, inputs: Tensor, labels: Tensor, epochs: int) -> Non
             functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
             optimiser.step()
     model.eval()
-
-
-class Residual(nn.Module):
-    """A block of an ImageNet ResNet, with the names that timm's and torchvision's weights have."""
-
-    def __init__(self, before: int, width: int, stride: int, bottleneck: bool) -> None:
-        super().__init__()
-        self.after = width * (4 if bottleneck else 1)
-        layers = [(before, width, 3, stride), (width, width, 3, 1)]
-        if bottleneck:
-            layers = [(before, width, 1, 1), (width, width, 3, stride), (width, self.after, 1, 1)]
-        self.count, self.downsample = len(layers), nn.Sequential()
-        for i, (inputs, outputs, kernel, step) in enumerate(layers, 1):
-            self.add_module(
-                f"conv{i}", nn.Conv2d(inputs, outputs, kernel, step, kernel // 2, bias=False)
-            )
-            self.add_module(f"bn{i}", nn.BatchNorm2d(outputs))
-        if before != self.after:
-            self.downsample.append(nn.Conv2d(before, self.after, 1, stride, bias=False))
-            self.downsample.append(nn.BatchNorm2d(self.after))
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = x
-        for i in range(1, self.count + 1):
-            y = getattr(self, f"bn{i}")(getattr(self, f"conv{i}")(y.relu() if i > 1 else y))
-        return (y + self.downsample(x)).relu()
-
-
-def imagenet_resnet(layers: int) -> nn.Module:
-    """With the weights of timm/resnet18.a1_in1k or timm/resnet50.a1_in1k, from the hub."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
-    parts: dict[str, nn.Module] = {
-        "conv1": nn.Conv2d(3, 64, 7, 2, 3, bias=False),
-        "bn1": nn.BatchNorm2d(64),
-        "act1": nn.ReLU(),
-        "maxpool": nn.MaxPool2d(3, 2, 1),
-    }
-    channels = 64
-    for stage, count in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[layers]):
-        parts[f"layer{stage + 1}"] = blocks = nn.Sequential()
-        for i in range(count):
-            blocks.append(
-                block := Residual(channels, 64 << stage, 1 + (stage > 0 == i), layers == 50)
-            )
-            channels = block.after
-    parts |= {
-        "pool": nn.AdaptiveAvgPool2d(1),
-        "flat": nn.Flatten(),
-        "fc": nn.Linear(channels, 1000),
-    }
-    model = nn.Sequential(OrderedDict(parts))
-    model.load_state_dict(
-        load_file(hf_hub_download(f"timm/resnet{layers}.a1_in1k", "model.safetensors"))
-    )
-    return model.eval()
 
 
 def mnist_example(data: Path) -> tuple[nn.Module, Tensor, Tensor, Tensor]:

@@ -87,6 +87,10 @@ class Calibration:
                 if node in found and first < FIRST:
                     found[node].append(np.moveaxis(result, -1, 0).reshape(-1, *node.shape[1:]))
         self._require_finite()
+        for known, outer in [(self._ends, 1), (self.log_sums, MOST_HALVINGS + 1)]:
+            for node, ends in known.items():
+                if pack > 1 and not node.shape[0] % pack:
+                    _share(ends, outer, pack)
         self.first = [np.concatenate(found[y])[: min(FIRST, count)] for y in outputs]
         for own, wanted in zip(self.first, expected or (), strict=False):
             if not abs(own - wanted[:FIRST]).max() <= _TOLERANCE * abs(wanted).max():
@@ -114,10 +118,16 @@ class Calibration:
                 )
 
 
+def _share(ends: Ends, outer: int, pack: int) -> None:
+    """Any sample may come in any place of a pack."""
+    low, high = (end.reshape(outer, pack, -1) for end in ends)
+    low[...], high[...] = low.min(1, keepdims=True), high.max(1, keepdims=True)
+
+
 def _widen(known: dict[Node, Ends], node: Node, values: Array) -> None:
     low, high = (values[..., 0],) * 2 if values.shape[-1] == 1 else (values.min(-1), values.max(-1))
     if (ends := known.get(node)) is None:
-        known[node] = Ends(np.array(low, np.float32), np.array(high, np.float32))
+        known[node] = Ends(*(np.array(end, np.float32, order="C") for end in (low, high)))
     else:
         np.minimum(ends.low, low, out=ends.low)
         np.maximum(ends.high, high, out=ends.high)

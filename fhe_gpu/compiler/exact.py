@@ -38,7 +38,7 @@ def with_operands(
 
 
 def mask_of(softmax: Node, others: Sequence[Array]) -> Array:
-    plain = np.float32(1) if softmax.detail.mask is None else softmax.detail.mask
+    plain: Array = np.ones((), np.float32) if softmax.detail.mask is None else softmax.detail.mask
     return math.prod(others, start=plain[..., None])
 
 

@@ -259,7 +259,7 @@ def selected(condition: Operand, a: Operand, b: Operand) -> Node:
     """``condition`` holds 0 and 1."""
     other = graph.subtract(1, condition) if isinstance(condition, Node) else 1 - condition
     terms = [
-        graph.multiply(share, x) if Node in (type(share), type(x)) else share * x
+        graph.multiply(share, x) if Node in (type(share), type(x)) else np.multiply(share, x)
         for share, x in [(condition, a), (other, b)]
         if isinstance(x, Node) or np.any(x)
     ]

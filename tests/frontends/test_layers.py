@@ -109,7 +109,9 @@ def mobilenet():
         y = F.hardswish(depthwise(F.relu6(expand(3 * x))))
         return x + project(y * F.hardsigmoid(squeeze(F.adaptive_avg_pool2d(y, 1))))
 
-    depthwise = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, groups=8), normalised(nn.BatchNorm2d, 8))
+    depthwise = nn.Sequential(
+        nn.Conv2d(8, 8, 3, padding=1, groups=8), normalised(nn.BatchNorm2d, 8)
+    )
     return Function(forward, nn.Conv2d(4, 8, 1), depthwise, nn.Conv2d(8, 8, 1), nn.Conv2d(8, 4, 1))
 
 

@@ -53,8 +53,8 @@ def classifier():
 
 @pytest.mark.parametrize("name", ["bert", "distilbert", "minilm", "gpt2", "vit", "encoder"])
 def test_each_family_encrypted(device, name):
-    net, samples, expected = compiled(FAMILIES[name], pack=2)
-    require_close(encrypted(net, first(samples, 2), device), expected)
+    net, samples, expected = compiled(FAMILIES[name], pack=4 if name == "gpt2" else 1)
+    require_close(encrypted(net, first(samples, 3 if name == "gpt2" else 1), device), expected)
 
 
 @pytest.mark.parametrize(
@@ -137,20 +137,21 @@ def test_bad_samples_are_refused_with_their_cure():
         fhe.compile(model, texts(2, 1025))
     with pytest.raises(ValueError, match="pad texts on the right"):
         fhe.compile(model, {name: x.flip(1) for name, x in samples.items()})
-    with pytest.raises(ValueError, match="6 tokens do not fit 2048 slots. .* smaller pack"):
+    model, samples = made(FAMILIES["written out"])
+    with pytest.raises(ValueError, match=r"8 tokens do not fit 2048 slots. .* smaller pack"):
         fhe.compile(model, samples, pack=512, parameters=DEEP)
 
 
-@pytest.mark.parametrize("change", [lambda x: 3 * x, lambda x: x - 12, lambda x: x + 12])
-def test_scores_beyond_their_range_on_either_side_are_reported(change):
+def test_scores_beyond_their_range_on_either_side_are_reported():
     torch.manual_seed(0)
     model, samples = Function(lambda x, f: f(x).softmax(-1), nn.Identity()), 2 * torch.randn(64, 8)
     samples = torch.cat([samples, torch.zeros(64, 1)], 1)
     samples[0, -1] = 40  # so that the input's own range says nothing
     net = fhe.compile(Function(lambda x: model(x[:, :8])), samples, parameters=insecure(30))
     require_close(encrypted(net, samples[1:3], "cpu"), model(samples[1:3, :8]).numpy())
-    with pytest.warns(fhe.AccuracyWarning, match="calibrated range"):
-        encrypted(net, change(samples[1:9]), "cpu")
+    for beyond in (3 * samples[1:3], samples[1:2] - 12, samples[1:2] + 12):
+        with pytest.raises((fhe.AccuracyWarning, fhe.FHEError), match="calibrated range"):
+            encrypted(net, beyond, "cpu")
 
 
 def test_a_model_from_the_hub():

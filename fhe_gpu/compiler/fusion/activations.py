@@ -110,7 +110,7 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
         ) from None
     if poly.degree() > 1:
         node = fusion.held(x)[0] if low == -high else onto_unit(fusion, x, low, high)
-        parts = [Pending.of(polynomial(fusion, node, [Chebyshev(poly.coef / size)]), size, x.shape)]
+        parts = [Pending.of(polynomial(fusion, node, [Chebyshev(np.divide(poly.coef, size))]), size, x.shape)]
     else:
         slope, x = (
             (poly(high) - poly(low)) / (high - low),
@@ -121,7 +121,7 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
         parts = [fusion.plus(Pending(x.shape, [], np.zeros(())) if is_flat else line, poly(0))]
     for place, jump in kinks:
         moved = x if abs(place) < 1e-6 * (high - low) else fusion.plus(x, np.array(-place))
-        moved = moved if moved is x else moved.within(ends.through(lambda end, p=place: end - p))
+        moved = moved if moved is x else moved.within(Ends(ends.low - place, ends.high - place))
         parts.append(fusion.times(relu(fusion, moved), np.array(jump)))
     terms = [term for part in parts for term in part.terms]
     total = Pending(x.shape, terms, np.asarray(sum(part.bias for part in parts)))
@@ -154,7 +154,7 @@ def power(fusion: Fusion, x: Pending, exponent: float) -> Pending:
             f"the layer {fusion.layer!r} divides by values from {np.min(low):.3g} to "
             f"{np.max(high):.3g} on the samples. Keep its divisor away from zero."
         )
-    gains = np.where(low > 2 * np.median(high), low / np.median(low), 1.0)
+    gains = np.where(low > _OUTLYING / 2 * np.median(high), low / np.median(low), 1.0)
     is_even = bool((gains == 1).all())
     even = x if is_even else fusion.times(x, 1 / gains)
     ends = float(np.min(low / gains)) / room, float(np.max(high / gains)) * room
@@ -174,7 +174,7 @@ def power_between(
             "larger epsilon, or ask for fewer bits."
         ) from None
     size = max(low**exponent, high**exponent) * (1 + 2.0**-bits)
-    polynomials, node = [Chebyshev(poly.coef / size)], onto_unit(fusion, x, low, high)
+    polynomials, node = [Chebyshev(np.divide(poly.coef, size))], onto_unit(fusion, x, low, high)
     y = polynomial(fusion, node, polynomials, squarings=_LOWER_END_SQUARINGS)
     return Pending.of(y, size, x.shape)
 

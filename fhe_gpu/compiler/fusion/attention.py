@@ -158,7 +158,8 @@ class Heads:
         )
         v = self._shifted(self._skew(v), babies, True)
         p = self._view(p, View(rows.blocks((self._groups, self._runs, *self._block[1:]), columns)))
-        giant, group, t, item, head, j = grid(own := (n // babies, *self._block))
+        own: Shape = n // babies, *self._block
+        giant, group, t, item, head, j = grid(own)
         e, token = (j + giant * babies) % n, (t - giant * babies % span) % n
         p = self._mapped(
             p, _gather(p.shape, own, (group, e // columns, token, item, head, e % columns))

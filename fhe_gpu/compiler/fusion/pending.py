@@ -244,6 +244,7 @@ class Fusion:
     ) -> tuple[Node, Contraction]:
         """The client gathers what each token reads, such as the patches of an image."""
         assert self.rows
+        tokens: int | None
         if target:
             tokens, items = len(term.shape) - 4, len(term.shape) - 3
         else:

@@ -23,7 +23,7 @@ from ..graph import Node
 from .activations import polynomial, power_between
 from .pending import Fusion, Pending
 
-_NOISE_BITS = 20  # of a bootstrap
+_NOISE_BITS, _MOST_BITS = 20, 8  # of a bootstrap, and of them, those that a row keeps at worst
 _ROUGH_BITS = 2  # of the reciprocals before the last
 _LAST_RATIO, _ROUGH_RATIO = 2**10, 2**12  # of the sums, for a reciprocal of degree 127
 _SLACK = 1.1
@@ -43,25 +43,26 @@ class Recipe(NamedTuple):
         ndim, n = x.low.ndim, x.low.shape[axis]
         # All rows of a head share a centre, since short samples say little of the later tokens.
         shared = tuple(sorted({axis, *range(max(ndim - 2, 1), ndim)}))
-        more, room = (fusion.margin - 1) / 2, math.log(fusion.margin) + math.log(_SLACK)
-        for k, (least, most) in enumerate(zip(*log_sums, strict=True)):
-            least, most = least.min(shared, keepdims=True), most.max(shared, keepdims=True)
-            high, low = (
-                end / 2**k
-                for end in (x.high.max(shared, keepdims=True), x.low.min(shared, keepdims=True))
+        more, room = (fusion.margin - 1) / 2, math.log(fusion.margin**2 * _SLACK)
+        low, high = x.low.min(shared, keepdims=True), x.high.max(shared, keepdims=True)
+        leasts, mosts = (
+            [end.min(shared, keepdims=True) for end in log_sums.low],
+            [end.max(shared, keepdims=True) for end in log_sums.high],
+        )
+        unseen = more * (np.maximum(high, mosts[0]) - leasts[0]) + math.log(fusion.margin * _SLACK)
+        top = (high + unseen).astype(float)
+        width = float((top - low + more * (high - low)).max())
+        for k, (least, most) in enumerate(zip(leasts, mosts, strict=True)):
+            lowest = float((least - (unseen + top) / 2**k).min()) - room * (k > 0)
+            highest = min(
+                float((most + (unseen - top) / 2**k).max()) + room * (k > 0), math.log(n * _SLACK)
             )
-            spread = np.maximum(most - least, high - least)
-            top = high + more * spread + room / 2**k
-            width = float((top - low + more * (high - low)).max())
-            lowest = float((least - more * spread - top).min()) - room
-            highest = min(float((most + more * spread - top).max()) + room, math.log(n * _SLACK))
-            is_clear = -lowest / math.log(2) + k <= _NOISE_BITS - fusion.bits
+            is_clear = -lowest / math.log(2) + k <= _NOISE_BITS - min(fusion.bits, _MOST_BITS)
             if is_clear and highest - lowest <= math.log(_ROUGH_RATIO if k else _LAST_RATIO):
-                centres = (top.astype(float) - width / 2) * 2**k
-                return cls(centres, width / 2 * 2**k, k, math.exp(lowest), math.exp(highest))
+                return cls(top - width / 2, width / 2, k, math.exp(lowest), math.exp(highest))
         raise ValueError(
             f"the layer {fusion.layer!r} gets values from {x.low.min():.6g} to {x.high.max():.6g}, "
-            "too wide for a softmax. Scale its input down, or ask for fewer bits."
+            "too wide for a softmax. Scale its input down."
         )
 
     def exponential(self, bits: int) -> Chebyshev:

@@ -192,7 +192,7 @@ def _attention(
     scores = graph.matmul(query, viewed(key, lambda a: a.swapaxes(-1, -2)))
     scores = graph.multiply(scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if is_causal:
-        scores = graph.masked(scores, np.tri(*scores.shape[-2:]))
+        scores = graph.masked(scores, np.tri(scores.shape[-2], scores.shape[-1]))
     if attn_mask is not None:
         scores = (graph.masked if isinstance(attn_mask, Node) else graph.add)(scores, attn_mask)
     return graph.matmul(graph.softmax(scores, -1), value)
