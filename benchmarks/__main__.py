@@ -13,9 +13,9 @@ from fhe_gpu.backend.gpus import find_gpu
 ON_THE_GPU = [
     *("papers", "operations", "engines", "kernels", "klss", "precision", "bootstrap", "breakdown"),
     *("service", "arrays", "plans", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
-    *("functions", "serving", "parties"),
+    *("functions", "serving", "parties", "tables"),
 ]
-ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated"]
+ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated", "estimators"]
 
 
 def main() -> None:

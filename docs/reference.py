@@ -75,7 +75,9 @@ _CONSTRUCTED = (
     fhe.serving.Client,
     fhe.serving.Server,
     fhe.workloads.AesCtr,
+    fhe.workloads.LinearRegression,
     fhe.workloads.LogisticRegression,
+    fhe.workloads.Ridge,
 )
 
 
