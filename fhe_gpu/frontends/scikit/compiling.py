@@ -121,8 +121,10 @@ class _Job:
                 self._model, "as it is set up", "Its results are not those of its stored weights"
             )
         # Outputs of unlike sizes each keep their digits.
-        offset = np.round(y.clear.mean(0) / span) * span
-        sizes = np.maximum(abs(y.clear - offset).max(0), 2.0**-10 * span)
+        spans, is_common = np.ptp(y.clear, axis=0), hasattr(self._model, "classes_")
+        spans = np.where(is_common | (spans < 2.0**-40 * span), span, spans)
+        offset = np.round(y.clear.mean(0) / spans) * spans
+        sizes = np.maximum(abs(y.clear - offset).max(0), 2.0**-10 * spans)
         own = Scale(2.0 ** np.ceil(np.log2(sizes)), offset)
         unit = y.unit(own.offset, own.factor)
         if self._expected.ndim == 1:
