@@ -13,7 +13,7 @@ from fhe_gpu.backend.gpus import find_gpu
 ON_THE_GPU = [
     *("papers", "operations", "engines", "kernels", "klss", "precision", "bootstrap", "breakdown"),
     *("service", "arrays", "plans", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
-    *("functions", "serving", "parties", "tables"),
+    *("functions", "serving", "parties", "tables", "pretrained"),
 ]
 ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated", "estimators"]
 
@@ -27,11 +27,12 @@ def main() -> None:
     parser.add_argument(
         "--quick", action="store_true", help="papers: only short jobs, with no data"
     )
+    parser.add_argument("--only", nargs="+", help="pretrained: the names of some of its jobs")
     args = parser.parse_args()
     describe = ["git", "describe", "--always", "--dirty"]
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
     args.out.mkdir(parents=True, exist_ok=True)
-    options = {"data": args.data, "quick": args.quick, "results": args.out}
+    options = {"data": args.data, "quick": args.quick, "results": args.out, "only": args.only}
     for name in args.names:
         stem = (
             "papers-quick"

@@ -1,6 +1,7 @@
 """Models from the hub as they are, on encrypted input at 128-bit security. hub.py names the data.
 
-A time is the median of three calls. A query is encrypted under the secret key.
+A time is the median of three calls. A query is encrypted under the secret key. ViT is only
+simulated.
 """
 
 import resource
@@ -48,10 +49,13 @@ JOBS = {
 }
 
 
-def measure(data: Path, only: list[str] | None, simulated: bool = False) -> dict[str, Any]:
+def measure(data: Path, only: list[str] | None) -> dict[str, Any]:
     """Each in a new process, so that its memory is its own."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        return {name: pool.submit(run, data, name, simulated).result() for name in only or JOBS}
+        return {
+            name: pool.submit(run, data, name, JOBS[name].model == hub.VIT).result()
+            for name in only or JOBS
+        }
 
 
 def _given(data: Path, job: Job) -> tuple[Any, Any, Any]:

@@ -30,10 +30,32 @@ def small_model():
     return model.eval()
 
 
+class Attending(nn.Module):
+    """The one in the sample called text-network, which was compiled for ``TEXTS``."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding.from_pretrained(torch.sin(torch.arange(20.0)).reshape(5, 4))
+
+    def forward(self, ids):
+        x, mask = self.table(ids), (ids != 0)[:, None]
+        return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+
+TEXTS = np.array([[1, 2, 3], [4, 0, 0], [2, 2, 0], [3, 1, 4]])
+
+
 def small_function(x, y):
     """The one in the sample called plan."""
     z = (x @ np.arange(6.0).reshape(3, 2) / 8 - y).within(-4, 4)
     return {"mean": (z * z * 1j).mean(0), "rest": (np.concatenate([x, y], 1)[::-1], 7)}
+
+
+def test_a_stored_network_prepares_its_token_ids(device):
+    net = fhe.load(STORED / "2" / "text-network.fhe", allow_insecure=True)
+    ctx, expected = fhe.Context(net.parameters, device), Attending()(torch.tensor(TEXTS[1:3]))
+    found = ctx.keygen(net).decrypt(net(net.encrypt(ctx, TEXTS[1:3])))
+    assert abs(found - expected.numpy()).max() < 2**-8
 
 
 @pytest.mark.parametrize("version", ["1", "2"])
@@ -119,7 +141,9 @@ def fields_of(x, path=()):
             yield from fields_of(x[key], (*path, key))
 
 
-@pytest.mark.parametrize("name", ["2/packed-network", "2/packed-interface", "2/plan", "1/network"])
+@pytest.mark.parametrize(
+    "name", ["2/packed-network", "2/packed-interface", "2/text-network", "2/plan", "1/network"]
+)
 def test_an_altered_description_loads_or_is_refused(name, rng):
     data, refused = (STORED / f"{name}.fhe").read_bytes(), 0
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])

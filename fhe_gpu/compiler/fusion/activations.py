@@ -27,6 +27,8 @@ def polynomial(
 ) -> Node:
     what = f"the layer {fusion.layer!r}"
     claim = f"the calibrated range of {what}" + " or of an earlier one" * steep
+    # Alarms are added up, and among many vectors one must grow further to be heard.
+    squarings = max(squarings, fusion.is_periodic)
     detail = Composition(what, polynomials, UNIT, steep, claim, fusion.is_periodic, squarings)
     return fusion.node("polynomial", [x], x.shape, detail)
 
@@ -110,7 +112,11 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
         ) from None
     if poly.degree() > 1:
         node = fusion.held(x)[0] if low == -high else onto_unit(fusion, x, low, high)
-        parts = [Pending.of(polynomial(fusion, node, [Chebyshev(np.divide(poly.coef, size))]), size, x.shape)]
+        parts = [
+            Pending.of(
+                polynomial(fusion, node, [Chebyshev(np.divide(poly.coef, size))]), size, x.shape
+            )
+        ]
     else:
         slope, x = (
             (poly(high) - poly(low)) / (high - low),
