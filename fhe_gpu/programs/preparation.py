@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,15 +41,25 @@ class Preparation(NamedTuple):
         if len(counts := {len(x) for x in values.values()}) > 1:
             raise ValueError(f"the arguments must have one batch, not batches of {sorted(counts)}")
         count, step = counts.pop(), self.arguments[0].shape[0]
-        groups = np.add.outer(range(0, count, step), range(step)) % count
-        parts = [
-            clear.evaluated(self.results, {k: v[i] for k, v in values.items()}) for i in groups
-        ]
-        results = [np.concatenate(each)[:count] for each in zip(*parts, strict=True)]
+        firsts = range(0, count, step)
+        parts = [self._pack({k: v[i : i + step] for k, v in values.items()}) for i in firsts]
+        results = list(map(np.concatenate, zip(*parts, strict=True)))
         for x, result in zip(self.results, results, strict=True):
             if not np.isfinite(result).all():
                 raise ValueError(f"the model divides by zero for this {x.arguments[0]!r}")
         return [x.astype(float) for x in results]
+
+    def _pack(self, values: Mapping[str, Array]) -> list[Array]:
+        """Spare places repeat real items."""
+        count, pack = len(values[self.names[0]]), self.arguments[0].shape[0]
+        filled = np.arange(pack) % count
+        results = clear.evaluated(self.results, {k: v[filled] for k, v in values.items()})
+        if count < pack and not all(np.array_equal(x, x[filled]) for x in results):
+            raise ValueError(
+                f"the model moves its batch off the first axis before it is encrypted, so it takes "
+                f"whole packs of {pack}, not {count}. Fill the batch, or compile with pack=1."
+            )
+        return [x[:count] for x in results]
 
     def described(self, pools: Pools) -> dict[str, Any]:
         steps = clear.walk([*self.arguments, *self.results])

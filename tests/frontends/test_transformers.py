@@ -83,6 +83,18 @@ def test_tensors_of_several_vectors_get_the_right_diagonals(monkeypatch, tokens,
     assert max(maps, key=lambda each: each.diagonal_count * (each.period < 2048)).period <= 64
 
 
+@pytest.mark.parametrize("pack", [1, 4])
+def test_ids_with_the_tokens_on_their_first_axis(pack):
+    def forward(ids, table, attention):
+        x = table(ids.T)
+        return attention(x, x, x)[0].mean(0)
+
+    parts = lambda: (nn.Embedding(WORDS, 8), nn.MultiheadAttention(8, 2))  # noqa: E731
+    make = lambda: (Function(forward, *parts()), texts()["input_ids"])  # noqa: E731
+    net, samples, expected = compiled(make, pack=pack)
+    require_close(net.simulate(samples[:7]), expected)
+
+
 def test_a_last_block_is_computed_only_for_the_tokens_that_are_read(classifier):
     whole = compiled(lambda: (made(lambda: distilbert(n_layers=1))[0].distilbert, texts()))[0]
     assert "sum_of_products" in {step.op for step in whole._compiled.circuit.steps}

@@ -11,7 +11,7 @@ from ...backend import Array
 from ...compiler import clear
 from ...compiler.clear import Clear
 from ...compiler.graph import MASKING
-from ..masks import has_embeddings
+from ..inputs import has_embeddings
 from .moving import numbered
 from .steps import Step, kind_of, require
 

@@ -15,7 +15,7 @@ import onnx
 from ...compiler import clear, graph
 from ...compiler.clear import Clear
 from ...compiler.graph import MASKING, Node
-from ..masks import is_additive_mask, kept_by
+from ..inputs import Inputs, is_additive_mask
 from . import client
 from .activations import ACTIVATIONS
 from .moving import MOVING, SCATTERING, moved, scattered
@@ -33,22 +33,13 @@ class Follower:
     """``masks`` has those that are added to scores, with the name of the node that adds each."""
 
     def __init__(self, opset: int, items: int | None = None) -> None:
-        self._items = items
         self._opset, self._values, self._types = opset, dict[str, Any](), dict[str, Any]()
-        self._inputs, self._kept = dict[Clear, Node](), dict[Clear, Clear]()
+        self._inputs = Inputs(items)
         self.masks, self._layer = dict[Clear, str](), ""
 
     def node_of(self, x: Any) -> Any:
-        """What the client encrypts, if it is clear. That has the items on its first axis."""
-        if isinstance(x, Clear) and x not in self._inputs:
-            if self._items is None or x.shape[:1] == (self._items,):
-                self._inputs[x] = graph.prepared(x)
-            elif x.op == "gather" and x.detail.min() >= 0:
-                self._inputs[x] = graph.gather(self.node_of(x.operands[0]), x.detail)
-            else:
-                whole = clear.rearranged(x, lambda a: a[None])
-                self._inputs[x] = graph.reshape(graph.prepared(whole), x.shape)
-        return self._inputs[x] if isinstance(x, Clear) else x
+        """What the client encrypts, if it is clear."""
+        return self._inputs.node_of(x) if isinstance(x, Clear) else x
 
     def run(self, proto: Any, given: Mapping[str, Any]) -> list[Any]:
         """Of a GraphProto. ``given`` has its inputs, and any initializers that were read before."""
@@ -142,7 +133,7 @@ class Follower:
     def _mask(self, x: Clear) -> Any:
         if x.kind == "f":
             self.masks.setdefault(x, self._layer)
-        return self.node_of(self._kept.setdefault(x, kept_by(x)))
+        return self._inputs.mask_of(x)
 
     def _masking(self, op: str, inputs: list[Any]) -> Node | None:
         """Of scores, with a huge negative number."""

@@ -8,7 +8,7 @@ import torch
 from ...backend import Array
 from ...compiler import clear
 from ...compiler.clear import Clear
-from ..masks import has_embeddings
+from ..inputs import has_embeddings
 from .operators import REARRANGING, RESHAPING
 
 _NUMPY_NAMES = {

@@ -67,7 +67,7 @@ def model_of(model: Any, samples: Any) -> Model:
             clear.argument(name, (items, *x.shape[1:]), kind)
             for (name, x), kind in zip(values.items(), kinds, strict=True)
         ]
-        follower = Follower()
+        follower = Follower(items)
         inputs = [follower.node_of(x) if x.kind == "f" else x for x in arguments]
         outputs = []
         for result, y in zip(follower.run(module, inputs), expected, strict=True):

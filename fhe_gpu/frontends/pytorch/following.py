@@ -21,7 +21,7 @@ from ...compiler import clear, graph
 from ...compiler.clear import Clear
 from ...compiler.graph import MASKING, Node
 from .. import layers
-from ..masks import is_additive_mask, kept_by
+from ..inputs import Inputs, is_additive_mask
 from . import client
 from .operators import (
     ACTIVATIONS,
@@ -41,15 +41,9 @@ def name_of(node: Any) -> str:
 
 
 class Follower:
-    def __init__(self) -> None:
-        self._inputs: dict[Clear, Node] = {}
-        self._kept: dict[Clear, Clear] = {}
-
-    def node_of(self, x: Clear) -> Node:
-        """What the client encrypts."""
-        if x not in self._inputs:
-            self._inputs[x] = graph.prepared(x)
-        return self._inputs[x]
+    def __init__(self, items: int) -> None:
+        inputs = Inputs(items)
+        self.node_of, self._mask = inputs.node_of, inputs.mask_of
 
     def run(self, module: Any, inputs: Sequence[Node | Clear]) -> list[Any]:
         values, remaining, learned = dict[Any, Any](), iter(inputs), set[Any]()
@@ -99,9 +93,6 @@ class Follower:
             is_view = not path and name in REARRANGING | RESHAPING
             each.layer = each.operands[0].layer if is_view else path or node.name
         return result
-
-    def _mask(self, x: Clear) -> Node:
-        return self.node_of(self._kept.setdefault(x, kept_by(x)))
 
     def _masking(self, name: str, args: Any) -> Node | None:
         """Of scores, with a huge negative number."""
