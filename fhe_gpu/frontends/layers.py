@@ -5,6 +5,7 @@ Plain operands are NumPy arrays. A form that is lacking raises NotImplementedErr
 
 import itertools
 import math
+import operator
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -259,7 +260,7 @@ def selected(condition: Operand, a: Operand, b: Operand) -> Node:
     """``condition`` holds 0 and 1."""
     other = graph.subtract(1, condition) if isinstance(condition, Node) else 1 - condition
     terms = [
-        graph.multiply(share, x) if Node in (type(share), type(x)) else np.multiply(share, x)
+        graph.multiply(share, x) if Node in (type(share), type(x)) else operator.mul(share, x)
         for share, x in [(condition, a), (other, b)]
         if isinstance(x, Node) or np.any(x)
     ]

@@ -9,8 +9,6 @@ from support.twins import assert_same_words, card_of, seeded_context, usable
 
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
-from fhe_gpu.rlwe.keygen import KeyMaker
-from fhe_gpu.rlwe.keys import KeyShape
 from fhe_gpu.rns.conversion import ModDown
 from fhe_gpu.rns.hoisting import Rotation
 from fhe_gpu.rns.mod_raise import ModRaise
@@ -209,13 +207,7 @@ def test_key_products_over_a_batch(target, keyswitch, inner_product, rng):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("inner_product", ["cuda", "fp64"])
-def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product, monkeypatch):
-    def blank(maker, name, level):
-        """Making keys of so many digits is slow, and their words are replaced anyway."""
-        shape = KeyShape.of(params, name, level)
-        return maker._ring.backend.words(len(shape.primes), shape.digits, 2), bytes(32)
-
-    monkeypatch.setattr(KeyMaker, "make", blank)
+def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
     params = insecure(20, scale_bits=60, dnum=43)
     primes = params.levels[-1]
     contexts = [seeded_context(params, t, inner_product=inner_product) for t in ("cpu", target)]

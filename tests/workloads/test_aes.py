@@ -8,6 +8,7 @@ from support import insecure
 import fhe_gpu as fhe
 from fhe_gpu.compiler.circuit import Builder, Given
 from fhe_gpu.compiler.schedule import scheduled
+from fhe_gpu.compiler.simulation import Simulation
 from fhe_gpu.workloads import AesCtr, aes, aes_circuit, rijndael
 
 # NIST SP 800-38A, F.5.1 and F.5.2.
@@ -42,8 +43,31 @@ def shallow(device):
     return keyed(device, 5)
 
 
-def test_nist_vectors_and_random_bytes_after_them(device, rng):
-    ctx, secret, circuit = keyed(device, 14)
+def test_nist_vectors_through_the_schedule_with_its_noise(rng):
+    """The encrypted run takes minutes on a CPU."""
+    params, message = insecure(14, bootstrap=True), MESSAGE + rng.bytes(16 * 2000 + 5)
+    data = CIPHERTEXT + ctr(KEY, COUNTER, message)[len(MESSAGE) :]
+    given = aes._clear_operands(int.from_bytes(COUNTER, "big"), data, params.slots)
+
+    class WithOperands(Simulation):
+        def _result(self, step, x, *others):
+            if isinstance(step.detail, Given):
+                plain = np.reshape(given[step.detail.name](), (-1, params.slots, 1))
+                return x + plain if step.op == "plus" else x * plain
+            return super()._result(step, x, *others)
+
+    ctx = fhe.Context(params, "cpu")
+    key = ctx.keygen(rotations=[]).decrypt(AesCtr.encrypt_key(ctx, KEY))
+    simulation = WithOperands(params, rng)
+    planes = simulation.run(aes._schedule(params), [key[None, :, None]])
+    found, blocks = sum(x[..., 0].T * 2**j for j, x in enumerate(planes)), as_blocks(message)
+    assert not simulation.messages(0)
+    assert abs(found[: len(blocks)] - blocks).max() < 2**-9
+
+
+@pytest.mark.gpu
+def test_nist_vectors_and_random_bytes_after_them(rng):
+    ctx, secret, circuit = keyed("cuda", 14)
     message = MESSAGE + rng.bytes(16 * 2000 + 5)
     data = CIPHERTEXT + ctr(KEY, COUNTER, message)[len(MESSAGE) :]
     x = circuit(AesCtr.encrypt_key(ctx, KEY), COUNTER, data)

@@ -111,7 +111,8 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
             f"and {str(cause).partition('. ')[0]}. Scale its input down, or ask for fewer bits."
         ) from None
     if poly.degree() > 1:
-        node = fusion.held(x)[0] if low == -high else onto_unit(fusion, x, low, high)
+        is_whole = high == -low == (x.held[1] if x.held else fusion.scale(x))
+        node = fusion.held(x)[0] if is_whole else onto_unit(fusion, x, low, high)
         parts = [
             Pending.of(
                 polynomial(fusion, node, [Chebyshev(np.divide(poly.coef, size))]), size, x.shape

@@ -167,7 +167,10 @@ class Heads:
         early, part, late = np.indices((span // babies, babies * depth, n // span))
         indices, shifts = [early + late * (span // babies), part], [0 * late, late * span]
         sums = self._products(
-            p, v, *([x.reshape(-1, n // span) for x in each] for each in (indices, shifts))
+            p,
+            v,
+            [x.reshape(-1, n // span) for x in indices],
+            [x.reshape(-1, n // span) for x in shifts],
         )
 
         own = depth, *self._block, span // babies, babies
@@ -192,7 +195,7 @@ class Heads:
         choices = [
             (b, g) for b, g in itertools.product(powers, powers) if b <= self.columns and b * g <= n
         ]
-        babies, giants = min(choices, key=lambda choice: rotations(*choice, n))
+        babies, giants = min(choices, key=lambda choice: rotations(choice[0], choice[1], n))
         return babies, babies * giants
 
     def _split(self, x: Pending, transposed: bool) -> tuple[Node, float]:

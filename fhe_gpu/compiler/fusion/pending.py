@@ -236,7 +236,15 @@ class Fusion:
         if x.op == "affine":
             placement: Placement | None = x.detail.placement
             return placement if x.detail.terms[-1] else self.clean_placement(x.operands[-1])
-        keeps = x.op in ("multiply", "calibrated") or (x.op == "polynomial" and x.detail.clean)
+        if x.op == "multiply":
+            a, b = x.operands
+            own, other = map(
+                self.clean_placement, (a, b.operands[0] if b.op == "polynomial" else b)
+            )
+            return own if own == other else None
+        keeps = x.op == "calibrated" or (
+            x.op == "polynomial" and x.detail.clean and not x.detail.steep
+        )
         return self.clean_placement(x.operands[0]) if keeps else None
 
     def _in_rows(
