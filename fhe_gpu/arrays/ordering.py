@@ -41,7 +41,7 @@ def finest_gap() -> float:
 
 def _stages(gap_bits: float, error_bits: float) -> list[Chebyshev]:
     """The first is linear near zero, so repeating it closes in on any gap."""
-    if gap_bits <= _FITTED_GAP:
+    if gap_bits <= _FITTED_GAP or gap_bits > finest_gap():  # which refuses a gap in the noise
         return list(sign_polynomials(gap_bits, error_bits))
     first = sign_polynomials(_FITTED_GAP, error_bits)[0]
     return [first, *_stages(min(gap_bits - math.log2(first.deriv()(0)), gap_bits - 1), error_bits)]
