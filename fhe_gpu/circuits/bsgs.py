@@ -120,6 +120,7 @@ def encode_diagonals(
     *,
     scale: float | None = None,
     progress: Progress = silent,
+    among: int = 0,
 ) -> EncodedDiagonals:
     """For vectors of ``slots`` slots at ``level``.
 
@@ -128,6 +129,7 @@ def encode_diagonals(
             a few at a time, so the mapping may make them as it is asked.
         plan: by default, the cheapest with hoisting.
         scale: of the plaintexts. By default the level's, which gives the next level's result.
+        among: the diagonals of a whole map that these are a block of. Scratch is a share of those.
     """
     backend, encoder, hoisting = device_ring.backend, device_ring.encoder, device_ring.hoisting
     offsets, scale = set(diagonals), scale or scales(device_ring.params)[level]
@@ -142,7 +144,7 @@ def encode_diagonals(
         period, is_complex = len(sample), sample.dtype.kind == "c"
         plaintexts = hoisting.empty_plaintexts(level, len(order), period)
         count = len(order) if backend.has_words else 0
-        at_once = max(_LEAST_AT_ONCE, min(count // _LEAST_CHUNKS, _MOST_AT_ONCE))
+        at_once = max(_LEAST_AT_ONCE, min(max(count, among) // _LEAST_CHUNKS, _MOST_AT_ONCE))
         for first in progress("diagonals", range(0, count, at_once)):
             pairs = order[first : first + at_once]
             values = np.concatenate(

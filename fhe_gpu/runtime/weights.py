@@ -75,7 +75,8 @@ class Weights:
                     blank = np.zeros(period, complex if slot_map.is_complex else float)
                     values = np.broadcast_to(blank, (len(block.offsets), period))
                 diagonals = dict(zip(offsets_in(plan, block.offsets, slots), values, strict=True))
-                encoded = encode_diagonals(ring, level, diagonals, slots, plan)
+                among = slot_map.diagonal_count if self.budget else 0
+                encoded = encode_diagonals(ring, level, diagonals, slots, plan, among=among)
             del values, diagonals
             yield self._keep(key, encoded.nbytes, encoded)
 
