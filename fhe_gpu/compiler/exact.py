@@ -84,7 +84,7 @@ def _value(node: Node, x: Array, *others: Array) -> Array:
                 x = poly(x)
         case "approximation":
             return x if detail.exact is None else np.broadcast_to(detail.exact(others[0]), x.shape)
-        case "activation":
+        case "activation" | "excess":
             return np.maximum(x, 0) if detail is None else detail(x)
         case "inner products":
             return np.stack([np.prod([(x, *others)[i] for i in t], 0).sum(0) for t in detail])

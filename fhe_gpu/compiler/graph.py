@@ -332,6 +332,12 @@ def activation(x: Node, function: Function | None) -> Node:
     return make("activation", [x], x.shape, function)
 
 
+def excess(a: Operand, b: Operand) -> Node:
+    """ReLU(a - b), within a maximum or a minimum."""
+    difference = subtract(a, b)
+    return make("excess", [difference], difference.shape)
+
+
 def power(x: Node, exponent: float) -> Node:
     """A root or a reciprocal, to be approximated to a share of each value."""
     if x.op == "power" and x.detail % 1:

@@ -12,7 +12,7 @@ from .placement import Shape
 
 Box = tuple[Array, ...]  # ascending indices on each axis
 
-_ELEMENTWISE = "add", "multiply", "plus", "times", "activation", "power", "held", "sum"
+_ELEMENTWISE = "add", "multiply", "plus", "times", "activation", "excess", "power", "held", "sum"
 
 
 def narrowed(outputs: Sequence[Node]) -> list[Node]:

@@ -114,12 +114,12 @@ def max_pool(x: Node, taps: Mapping[int, Array]) -> Node:
 
 def maximum(a: Operand, b: Operand) -> Node:
     a, b = (a, b) if isinstance(a, Node) else (b, a)
-    return graph.add(graph.activation(graph.subtract(a, b), None), b)
+    return graph.add(graph.excess(a, b), b)
 
 
 def minimum(a: Operand, b: Operand) -> Node:
     a, b = (b, a) if isinstance(b, Node) else (a, b)
-    return graph.subtract(a, graph.activation(graph.subtract(a, b), None))
+    return graph.subtract(a, graph.excess(a, b))
 
 
 def prelu(x: Node, slopes: Array) -> Node:

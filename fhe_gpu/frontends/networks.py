@@ -1,35 +1,24 @@
 """From a model and samples of its input to a network, with the parameters that suit it."""
 
-import itertools
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..backend.libraries import import_optional, is_instance
 from ..checks import between
-from ..compiler import graph, search
-from ..compiler.accuracy import Error
-from ..compiler.calibration import Calibration
-from ..compiler.fusion import attentions_in, fused
-from ..compiler.graph import Node
-from ..compiler.keys import Demand
-from ..compiler.merging import with_functions_merged
-from ..compiler.narrowing import narrowed
-from ..compiler.scaling import Scale, power_near
+from ..compiler import search
+from ..compiler.fusion import Options
 from ..errors import warn
 from ..params import Parameters
-from ..programs.interface import Argument, Interface, Signature
-from ..programs.preparation import Preparation
-from ..programs.program import Network, simulated
+from ..programs.program import Network
 from ..programs.upload import checked_limit, within_upload
+from .calibrated import Calibrated
 from .models import Model
 from .scikit import compile_estimator, is_estimator
 
-_SIMULATED_VALUES = 1 << 21  # of the largest tensor, over the samples that are simulated
-_UNSEEN = 3  # how much larger other inputs' errors are taken to be
-_SMALL, _LARGE = 2.0**-3, 2.0**8
+_MOST_BITS = 18
 
 
 def compile(
@@ -68,7 +57,7 @@ def compile(
     """
     limit = checked_limit(upload_bytes)
     pack = between("pack", pack, 1, 1 << (search.LARGEST_RING - 1))
-    bits = None if bits is None else between("bits", bits, 2, 18)
+    bits = None if bits is None else between("bits", bits, 2, _MOST_BITS)
     if parameters is not None and not isinstance(parameters, Parameters):
         raise TypeError(f"parameters must be Parameters, not {type(parameters).__name__}")
     if pack & (pack - 1) or (parameters and pack > parameters.slots):
@@ -80,86 +69,18 @@ def compile(
         return compile_estimator(model, samples, *options)
     if method is not None:
         raise TypeError(f"method is for scikit-learn's estimators, not for {type(model).__name__}")
-    bits = bits or 8
-    own, slots = (
-        _model_of(model, samples),
-        parameters.slots if parameters else 1 << (search.LARGEST_RING - 1),
-    )
-    traced = own.traced(1)
-    # A sequence model's rows have room for the items of a pack. Any other's take turns.
-    if pack > 1 and attentions_in(traced.outputs):
-        traced = own.traced(pack)
-    ends, turns = (
-        narrowed(with_functions_merged(traced.outputs)),
-        pack // traced.outputs[0].shape[0],
-    )
-    calibration, nodes = Calibration(ends, own.samples, own.expected), graph.walk(ends)
-    peaks = {x: calibration[x].peak for x in nodes if x.op == "input"}
-    sizes = [calibration[y].peak for y in ends]
-    factors: dict[object, float] = {x: _factor(peaks.get(x, 1.0)) for x in (*peaks, *traced.inputs)}
-    factors |= {-1 - i: _factor(size) for i, size in enumerate(sizes)}
-    may_deepen = parameters is None or parameters.bootstrap
-    outputs, origins, placements = fused(
-        ends, calibration, factors, float(margin), bits, slots // turns, may_deepen
-    )
-    stored = [margin * size / factors[-1 - i] for i, size in enumerate(sizes)]
-
-    preparation = None
-    if len(traced.inputs) == len(traced.arguments) and origins.keys() <= set(traced.inputs):
-        origins = {x: x for x in traced.inputs}
-    else:
-        preparation = Preparation(traced.arguments, [x.detail for x in origins])
-    largest = max(math.prod(node.shape) for node in nodes) // ends[0].shape[0]
-    count = max(min(_SIMULATED_VALUES // largest, len(calibration.first[0])), 1)
-    tried = [x[:count] for x in own.samples.values()]
-    tried = preparation(tried) if preparation else tried
-
-    def built(scale_bits: int) -> tuple[Network, float, list[str]]:
-        """With its largest error on some samples, as a share of its output, and what went wrong."""
-        compiled = search.best_parameters(
-            list(origins), placements, outputs, stored, turns, parameters, scale_bits
-        )
-        params, arguments = compiled.params, []
-        compiled.inputs = [
-            port._replace(scale=Scale(factors[x]), error=Error.fresh(params, port.placement.slots))
-            for x, port in zip(origins.values(), compiled.inputs, strict=True)
-        ]
-        compiled.outputs = [
-            port._replace(scale=Scale(factors[-1 - i])) for i, port in enumerate(compiled.outputs)
-        ]
-        for name, x, port, level in zip(
-            _names(origins),
-            origins.values(),
-            compiled.inputs,
-            compiled.schedule.input_levels,
-            strict=True,
-        ):
-            peak = peaks[x] if x in peaks else abs(own.samples[name]).max()
-            radius = float(f"{margin * peak * 1.05:.2g}")
-            arguments.append(Argument(name, port, level, (-radius, radius)))
-        shapes, by_name = [y.shape for y in outputs], isinstance(samples, Mapping)
-        signature = Signature(arguments, shapes, True, pack, by_name, preparation=preparation)
-        interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
-        net = Network(compiled, interface, own.structure)
-        found, problems = simulated(net, tried)
-        errors = [
-            float(abs(a - b[:count]).max())
-            for a, b in zip(found, own.expected or calibration.first, strict=True)
-        ]
-        compiled.outputs = [
-            port._replace(error=Error(_UNSEEN * error / port.scale.factor, tolerance=math.inf))
-            for port, error in zip(compiled.outputs, errors, strict=True)
-        ]
-        return (
-            net,
-            max(error / (size or 1) for error, size in zip(errors, sizes, strict=True)),
-            problems,
-        )
-
-    net, loss, problems = built(40)
-    if not loss <= 2.0**-bits and parameters is None and not net.parameters.bootstrap:
-        finer = built(50)
-        net, loss, problems = finer if 4 * finer[1] < loss else (net, loss, problems)
+    bits, by_name = bits or 8, isinstance(samples, Mapping)
+    calibrated = Calibrated(_model_of(model, samples), by_name, pack, parameters)
+    own = Options(float(margin), bits, bits, parameters is None or parameters.bootstrap)
+    best = calibrated.built(own, 40)
+    if not best.loss <= 2.0**-bits and best.net.parameters.bootstrap and calibrated.has_maxima:
+        # Neighbouring pixels mostly differ by a tiny share of the range of their differences.
+        finer = calibrated.built(own._replace(maximum_bits=min(bits + 2, _MOST_BITS)), 40)
+        best = finer if 1.5 * finer.loss < best.loss else best
+    elif not best.loss <= 2.0**-bits and parameters is None and not best.net.parameters.bootstrap:
+        finer = calibrated.built(own, 50)
+        best = finer if 4 * finer.loss < best.loss else best
+    net, tried, loss, problems = best
     if problems or not loss <= 2.0 ** (3 - bits):
         warn(
             f"on its own samples, the network would be off by {loss:.3g} of its largest output. "
@@ -185,18 +106,3 @@ def _model_of(model: Any, samples: object) -> Model:
     from .pytorch.export import model_of
 
     return model_of(model, samples)
-
-
-def _factor(peak: float) -> float:
-    """By which an input or an output is stored."""
-    return 1.0 if _SMALL <= peak <= _LARGE else float(power_near(peak))
-
-
-def _names(inputs: Iterable[Node]) -> list[str]:
-    """Each is that of its first argument, with a number if that is taken."""
-    names: list[str] = []
-    for x in inputs:
-        name = x.detail.arguments[0]
-        numbered = (f"{name} {i}" for i in itertools.count(2))
-        names.append(next(each for each in itertools.chain([name], numbered) if each not in names))
-    return names

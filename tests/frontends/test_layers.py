@@ -95,6 +95,29 @@ def test_merged_layers_take_no_levels_of_their_own(layer, levels):
     assert net._compiled.circuit.depth == levels
 
 
+def test_the_maxima_of_smooth_images_get_more_bits():
+    torch.manual_seed(0)
+    model, pixels = Function(lambda x: F.max_pool2d(x, 2)[:, :, 1:]), torch.randn(8, 1, 8, 8)
+    pixels[:, :, :2] *= 60  # an edge, which sets the range
+    net, expected = fhe.compile(model, pixels, margin=4, parameters=DEEP), model(pixels).numpy()
+    assert net._compiled.circuit.depth == 2 * 17 + 1
+    assert (
+        precision_bits(net.simulate(pixels) / abs(expected).max(), expected / abs(expected).max())
+        > 5
+    )
+
+
+def test_outlying_channels_cost_a_large_convolution_no_level(monkeypatch):
+    monkeypatch.setattr(images, "_MANY", 0)
+    first = nn.Conv2d(2, 6, 3, padding=1)
+    first.weight.data[0] *= 300
+    make = lambda: nn.Sequential(first, nn.ReLU(), nn.Conv2d(6, 4, 3, padding=1))  # noqa: E731
+    net, batch, expected = compiled(make, (2, 7, 7), parameters=DEEP)
+    assert net._compiled.circuit.depth == 1 + 2 + 13 + 2
+    largest = abs(expected).max()
+    assert precision_bits(net.simulate(batch) / largest, expected / largest) > 8
+
+
 def test_a_clamp_that_no_sample_reached_is_watched():
     net = compiled(lambda: Function(lambda x: x.clamp(-9, 9) ** 2), (8,), parameters=insecure(4))[0]
     ctx, beyond = fhe.Context(net.parameters, "cpu"), torch.full((1, 8), 20.0)

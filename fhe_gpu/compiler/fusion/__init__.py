@@ -25,6 +25,13 @@ from .rows import Rows
 from .softmax import Recipe, softmax
 
 
+class Options(NamedTuple):
+    margin: float
+    bits: int
+    maximum_bits: int  # of the ReLUs within a maximum
+    may_deepen: bool  # it may take more levels, to store its weights in less memory
+
+
 class Fused(NamedTuple):
     outputs: list[Node]
     inputs: dict[Node, Node]  # each with the input of the given graph that it is gathered from
@@ -39,16 +46,13 @@ def fused(
     outputs: Sequence[Node],
     calibration: Calibration,
     factors: Mapping[object, float],
-    margin: float,
-    bits: int,
     slots: int,
-    may_deepen: bool,
+    options: Options,
 ) -> Fused:
     """An equal graph.
 
     Args:
         factors: by which each input is stored, and output i under the key -1 - i.
-        may_deepen: it may take more levels, to store its weights in less memory.
 
     Raises:
         ValueError: an activation cannot be approximated on its range.
@@ -59,9 +63,14 @@ def fused(
         lengths = {n for each in attentions.values() for n in each.softmax.shape[-2:] if n > 1}
         features = max(x.shape[-1] for x in nodes if x.op == "matmul" or x in outputs)
         rows = Rows.fitting(lengths, outputs[0].shape[0], features, slots)
-    fusion, images = Fusion(margin, bits, rows), Images(() if rows else nodes, slots)
-    fusion.is_periodic |= (has_frames := images.pay(may_deepen))
-    walker = _Walker(fusion, calibration, factors, images if has_frames else None)
+    fusion, images = (
+        Fusion(options.margin, options.bits, rows),
+        Images(() if rows else nodes, slots),
+    )
+    fusion.is_periodic |= (has_frames := images.pay(options.may_deepen))
+    walker = _Walker(
+        fusion, calibration, factors, images if has_frames else None, options.maximum_bits
+    )
     for node in shown("approximating", nodes):
         if node.op not in ("reshape", "rearrange") or not fusion.layer:
             fusion.layer = node.layer
@@ -96,8 +105,9 @@ class _Walker:
         calibration: Calibration,
         factors: Mapping[object, float],
         images: Images | None,
+        maximum_bits: int,
     ) -> None:
-        self._images = images
+        self._images, self._maximum_bits = images, maximum_bits
         self._fusion, self._calibration, self._factors = fusion, calibration, factors
         self.values: dict[Node, Pending] = {}
 
@@ -140,7 +150,9 @@ class _Walker:
                 with graph.named(fusion.layer):
                     return Pending.of(graph.matmul(a, b), left * right, shape, held=False)
             case "activation" if detail is None:
-                return activations.relu(fusion, x)
+                return activations.relu(fusion, x, fusion.bits)
+            case "excess":
+                return activations.relu(fusion, x, self._maximum_bits)
             case "activation":
                 return activations.activation(fusion, x, detail)
             case "power":

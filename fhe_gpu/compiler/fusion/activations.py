@@ -33,16 +33,16 @@ def polynomial(
     return fusion.node("polynomial", [x], x.shape, detail)
 
 
-def relu(fusion: Fusion, x: Pending) -> Pending:
+def relu(fusion: Fusion, x: Pending, bits: int) -> Pending:
     """Outlying channels get ranges of their own, since ReLU(a x) = a ReLU(x)."""
     peaks = x.observed().peaks(len(x.shape) - 1 if fusion.rows else 1)
     usual = np.max(peaks * (peaks <= _OUTLYING * np.median(peaks)))
     if not x.held and 0 < _OUTLYING / 2 * usual < np.max(peaks):
         gains = np.maximum(peaks / usual, 1)
         even = fusion.times(x, 1 / gains).within(Ends(-usual, usual))
-        return fusion.times(relu(fusion, even), gains)
+        return fusion.times(relu(fusion, even, bits), gains)
     node, scale = fusion.held(x)
-    *first, last = sign_polynomials(fusion.bits, fusion.bits + 1)
+    *first, last = sign_polynomials(bits, bits + 1)
     step = polynomial(fusion, node, [*first, (last + 1) / 2], steep=True)
     return Pending.of(fusion.node("multiply", [node, step], node.shape), scale, x.shape)
 
@@ -129,7 +129,7 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
     for place, jump in kinks:
         moved = x if abs(place) < 1e-6 * (high - low) else fusion.plus(x, np.array(-place))
         moved = moved if moved is x else moved.within(Ends(ends.low - place, ends.high - place))
-        parts.append(fusion.times(relu(fusion, moved), np.array(jump)))
+        parts.append(fusion.times(relu(fusion, moved, fusion.bits), np.array(jump)))
     terms = [term for part in parts for term in part.terms]
     total = Pending(x.shape, terms, np.asarray(sum(part.bias for part in parts)))
     return parts[0] if len(parts) == 1 else total

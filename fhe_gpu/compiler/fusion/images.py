@@ -118,7 +118,7 @@ class Images:
         phases = [a.stride // b.stride for a, b in zip(own, (down, across), strict=True)]
         if math.prod(phases) > 1:
             x = _in_phases(fusion, x, phases)
-        source, scale = self._in_its_frame(fusion, x)
+        source, scale, gains = self._in_its_frame(fusion, x)
         height, width = self._frame(x.shape[2:])
         flat = self._flat(x.shape[1], pixels := height * width)
         source = fusion.node("view", [source], flat.shape, View(flat))
@@ -130,7 +130,8 @@ class Images:
             channel = collapsed(channel * count + axis.offsets[tap] % count)
         index = item, channel, (pixel + down.offsets[i] * width + across.offsets[j]) % pixels
         weight, result = Weight(kernel, (output, member, i, j)), self._flat(len(kernel), pixels)
-        term = Contraction(flat.shape, result.shape, kernel.shape[1:], index, (), (weight,))
+        weights = weight, *(Weight(each, (channel,)) for each in gains)
+        term = Contraction(flat.shape, result.shape, kernel.shape[1:], index, (), weights)
         whole = fusion.made(
             Pending(result.shape, [(source, term)], np.zeros(())), None, placement=result
         )
@@ -145,13 +146,30 @@ class Images:
             np.zeros(()),
         )
 
-    def _in_its_frame(self, fusion: Fusion, x: Pending) -> tuple[Node, float]:
-        """Later readers start from there too."""
-        placement = self.placement(x.shape)
+    def _in_its_frame(self, fusion: Fusion, x: Pending) -> tuple[Node, float, list[Array]]:
+        """With its scale, and any gains of its channels. Later readers start from there too."""
+        placement, ((source, term), *others) = self.placement(x.shape), x.terms
+        if (
+            not others
+            and not x.bias.any()
+            and fusion.clean_placement(source) == placement
+            and _scales_channels(term)
+        ):
+            return source, term.gain.real, [w.tensor for w in term.weights]
         if not (x.held and fusion.clean_placement(x.held[0]) == placement):
             scale = x.held[1] if x.held else fusion.scale(x)
             x.held = fusion.made(x, scale, placement=placement), scale
-        return fusion.held(fusion.settled(x))
+        return *fusion.held(fusion.settled(x)), []
+
+
+def _scales_channels(term: Contraction) -> bool:
+    """Whether that is all that it does."""
+    own = grid(term.shape)
+    return (
+        (term.source_shape, term.summed, term.valid) == (term.shape, (), ())
+        and all(map(np.array_equal, term.index, own))
+        and all(len(w.index) == 1 and np.array_equal(w.index[0], own[1]) for w in term.weights)
+    )
 
 
 def _in_phases(fusion: Fusion, x: Pending, phases: Sequence[int]) -> Pending:

@@ -1,0 +1,129 @@
+"""A model's graph with its ranges, from which networks are built until one is precise enough."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..backend import Array
+from ..compiler import graph, search
+from ..compiler.accuracy import Error
+from ..compiler.calibration import Calibration
+from ..compiler.fusion import Options, attentions_in, fused
+from ..compiler.graph import Node
+from ..compiler.keys import Demand
+from ..compiler.merging import with_functions_merged
+from ..compiler.narrowing import narrowed
+from ..compiler.scaling import Scale, power_near
+from ..params import Parameters
+from ..programs.interface import Argument, Interface, Signature
+from ..programs.preparation import Preparation
+from ..programs.program import Network, simulated
+from .models import Model
+
+_SIMULATED_VALUES = 1 << 21  # of the largest tensor, over the samples that are simulated
+_UNSEEN = 3  # how much larger other inputs' errors are taken to be
+_SMALL, _LARGE = 2.0**-3, 2.0**8
+
+
+class Built(NamedTuple):
+    net: Network
+    tried: Sequence[Array]  # the inputs that it simulated
+    loss: float  # its largest error on them, as a share of its output
+    problems: list[str]
+
+
+class Calibrated:
+    """``by_name`` says that the arguments came in a dict."""
+
+    def __init__(
+        self, model: Model, by_name: bool, pack: int, parameters: Parameters | None
+    ) -> None:
+        self._model, self._by_name, self._pack, self._parameters = model, by_name, pack, parameters
+        traced = model.traced(1)
+        # A sequence model's rows have room for the items of a pack. Any other's take turns.
+        self._traced = model.traced(pack) if pack > 1 and attentions_in(traced.outputs) else traced
+        self._ends = narrowed(with_functions_merged(self._traced.outputs))
+        self._calibration = Calibration(self._ends, model.samples, model.expected)
+        self._nodes = graph.walk(self._ends)
+        self._peaks = {x: self._calibration[x].peak for x in self._nodes if x.op == "input"}
+        self._sizes = [self._calibration[y].peak for y in self._ends]
+
+    @property
+    def has_maxima(self) -> bool:
+        return any(node.op == "excess" for node in self._nodes)
+
+    def built(self, options: Options, scale_bits: int) -> Built:
+        traced, peaks, parameters = self._traced, self._peaks, self._parameters
+        turns = self._pack // self._ends[0].shape[0]
+        slots = (parameters.slots if parameters else 1 << (search.LARGEST_RING - 1)) // turns
+        factors: dict[object, float] = {
+            x: _factor(peaks.get(x, 1.0)) for x in (*peaks, *traced.inputs)
+        }
+        factors |= {-1 - i: _factor(size) for i, size in enumerate(self._sizes)}
+        outputs, origins, placements = fused(self._ends, self._calibration, factors, slots, options)
+        preparation = None
+        if len(traced.inputs) == len(traced.arguments) and origins.keys() <= set(traced.inputs):
+            origins = {x: x for x in traced.inputs}
+        else:
+            preparation = Preparation(traced.arguments, [x.detail for x in origins])
+
+        stored = [options.margin * size / factors[-1 - i] for i, size in enumerate(self._sizes)]
+        compiled = search.best_parameters(
+            list(origins), placements, outputs, stored, turns, parameters, scale_bits
+        )
+        params, levels, arguments = compiled.params, compiled.schedule.input_levels, []
+        for name, x, port, level in zip(
+            _names(origins), origins.values(), compiled.inputs, levels, strict=True
+        ):
+            peak = peaks[x] if x in peaks else abs(self._model.samples[name]).max()
+            radius, error = (
+                float(f"{options.margin * peak * 1.05:.2g}"),
+                Error.fresh(params, port.placement.slots),
+            )
+            port = port._replace(scale=Scale(factors[x]), error=error)
+            arguments.append(Argument(name, port, level, (-radius, radius)))
+        compiled.inputs = [argument.port for argument in arguments]
+        compiled.outputs = [
+            port._replace(scale=Scale(factors[-1 - i])) for i, port in enumerate(compiled.outputs)
+        ]
+        shapes = [y.shape for y in outputs]
+        signature = Signature(arguments, shapes, True, self._pack, self._by_name, (), preparation)
+        interface = Interface(params, Demand(params).add(compiled.schedule).all_keys(), signature)
+        net = Network(compiled, interface, self._model.structure)
+
+        tried, expected = self._some_samples()
+        tried = preparation(tried) if preparation else tried
+        found, problems = simulated(net, tried)
+        errors = [float(abs(a - b).max()) for a, b in zip(found, expected, strict=True)]
+        compiled.outputs = [
+            port._replace(error=Error(_UNSEEN * error / port.scale.factor, tolerance=math.inf))
+            for port, error in zip(compiled.outputs, errors, strict=True)
+        ]
+        loss = max(error / (size or 1) for error, size in zip(errors, self._sizes, strict=True))
+        return Built(net, tried, loss, problems)
+
+    def _some_samples(self) -> tuple[list[Array], list[Array]]:
+        """With their outputs."""
+        expected = self._model.expected or self._calibration.first
+        largest = max(math.prod(node.shape) for node in self._nodes)
+        packs = max(_SIMULATED_VALUES // largest, 1)
+        count = min(packs * self._ends[0].shape[0], len(self._calibration.first[0]))
+        return [x[:count] for x in self._model.samples.values()], [y[:count] for y in expected]
+
+
+def _factor(peak: float) -> float:
+    """By which an input or an output is stored."""
+    return 1.0 if _SMALL <= peak <= _LARGE else float(power_near(peak))
+
+
+def _names(inputs: Iterable[Node]) -> list[str]:
+    """Each is that of its first argument, with a number if that is taken."""
+    names: list[str] = []
+    for x in inputs:
+        name = x.detail.arguments[0]
+        numbered = (f"{name} {i}" for i in itertools.count(2))
+        names.append(next(each for each in itertools.chain([name], numbered) if each not in names))
+    return names
