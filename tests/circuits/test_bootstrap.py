@@ -161,9 +161,9 @@ def test_the_sparse_secret_masks_one_key_at_a_small_modulus():
     params, sparse, masks = insecure(1, bootstrap=True), [], []
     draw, mask = Ring.sparse_ternary, fhe.rlwe.keygen.mask
 
-    def spy(ring, primes, secret, payload):
+    def spy(ring, primes, secret, payload, seed):
         masks.append((primes, np.count_nonzero(ring.to_reals(primes[:1], secret[:1]))))
-        return mask(ring, primes, secret, payload)
+        return mask(ring, primes, secret, payload, seed)
 
     with (
         mock.patch.object(Ring, "sparse_ternary", lambda *a: sparse.append(draw(*a)) or sparse[-1]),
