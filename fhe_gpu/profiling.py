@@ -19,6 +19,7 @@ _MOST_PENDING = 4096
 _MOST_MULTIPLIES = 1 / H100.product  # a second
 _OPERATIONS = {
     "add": "add or copy",
+    "gather": "add or copy",
     "multiply": "multiply by plaintext",
     "combine": "sum of products",
     "divide": "rescale",

@@ -14,14 +14,63 @@
 
 namespace fhe {
 
-inline void* address(pybind11::handle array) {
+inline pybind11::object owned(PyObject* result) {
+  if (!result) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
+}
+
+// Reads an attribute. Making its name once spares most of the time that an array takes to convert.
+class Attribute {
+ public:
+  explicit Attribute(const char* name) : name_(owned(PyUnicode_InternFromString(name)).release()) {}
+
+  pybind11::object operator()(pybind11::handle object) const {
+    return owned(PyObject_GetAttr(object.ptr(), name_.ptr()));
+  }
+
+ private:
+  pybind11::handle name_;  // never released, since a static may outlive the interpreter
+};
+
+template <class T>
+std::array<T, 4> four(pybind11::handle tuple) {
+  require(PyTuple_Check(tuple.ptr()) && PyTuple_GET_SIZE(tuple.ptr()) == 4,
+          "expected an array of four axes");
+  std::array<T, 4> values;
+  for (int i = 0; i < 4; i++)
+    values[i] = pybind11::handle(PyTuple_GET_ITEM(tuple.ptr(), i)).cast<T>();
+  return values;
+}
+
+// `memory` is what an array can be made in: a CuPy MemoryPointer, or bytes that NumPy owns.
 #ifdef FHE_DEVICE_ARRAYS
-  return reinterpret_cast<void*>(array.attr("data").attr("ptr").cast<std::uintptr_t>());
+inline void* start_of(pybind11::handle memory) {
+  static const Attribute ptr("ptr");
+  return reinterpret_cast<void*>(ptr(memory).cast<std::uintptr_t>());
+}
+
+inline pybind11::object allocation_of(pybind11::handle memory) {
+  static const Attribute mem("mem");
+  return mem(memory);
+}
+
+inline void* address(pybind11::handle array) {
+  static const Attribute data("data");
+  return start_of(data(array));
+}
 #else
+inline void* address(pybind11::handle array) {
   require(pybind11::isinstance<pybind11::array>(array), "expected a NumPy array");
   return const_cast<void*>(pybind11::reinterpret_borrow<pybind11::array>(array).data());
-#endif
 }
+
+inline void* start_of(pybind11::handle memory) { return address(memory); }
+
+inline pybind11::object allocation_of(pybind11::handle memory) {
+  require(pybind11::cast<pybind11::array>(memory).owndata(), "expected memory that is no view");
+  return {};
+}
+#endif
 
 }  // namespace fhe
 
@@ -33,8 +82,9 @@ struct type_caster<fhe::View> {
 
   bool load(handle array, bool) {
     if (array.is_none()) return true;
-    const auto shape = array.attr("shape").cast<std::array<int, 4>>();
-    const auto strides = array.attr("strides").cast<std::array<std::ptrdiff_t, 4>>();
+    static const fhe::Attribute shape_of("shape"), strides_of("strides");
+    const auto shape = fhe::four<int>(shape_of(array));
+    const auto strides = fhe::four<std::ptrdiff_t>(strides_of(array));
     fhe::require(strides[3] == sizeof(fhe::Word) || shape[3] == 1,
                  "the words of a limb must be contiguous");
     value = {static_cast<fhe::Word*>(fhe::address(array)),

@@ -1,4 +1,5 @@
 #include "bindings/protocol.hpp"
+#include "bindings/shortcuts.hpp"
 #include "cuda/graph.hpp"
 #include "cuda/ring.hpp"
 
@@ -32,6 +33,7 @@ PYBIND11_MODULE(cuda, module) {
       .def("finish", &Graph::finish, WithoutGil())
       .def("launch", &Graph::launch, WithoutGil());
 #endif
+  bind_shortcuts(module);
   bind_protocol<Ring>(module)
 #ifndef FHE_EMULATED
       .def("use_graph", [](Ring& self, Graph* graph) { self.device.graph = graph; })

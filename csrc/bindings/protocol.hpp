@@ -1,6 +1,8 @@
 // Binds the methods that every back end has. backend/protocol.py documents them.
 #pragma once
 
+#include <algorithm>
+
 #include "bindings/arrays.hpp"
 #include "common/gemm.hpp"
 #include "common/operations.hpp"
@@ -11,6 +13,28 @@ namespace fhe {
 
 namespace py = pybind11;
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+inline Gather gather_of(int n, View out, const std::vector<View>& sources,
+                        const std::vector<int>& picks) {
+  require(int(picks.size()) == out.items && out.items <= Gather::kItems,
+          "expected a pick for each item, and at most 256");
+  std::vector<int> starts{0};
+  for (const View& x : sources) {
+    require(x.limbs >= out.limbs && x.parts == out.parts && (x.parts == 1 || x.part_stride == n) &&
+                x.limb_stride % n == 0,
+            "a source must have the result's limbs and parts, and dense items");
+    starts.push_back(starts.back() + x.items);
+  }
+  Gather op{{out}, {}, {}};
+  for (int i = 0; i < out.items; i++) {
+    require(picks[i] >= 0 && picks[i] < starts.back(), "a pick is beyond the sources");
+    const auto source =
+        std::upper_bound(starts.begin(), starts.end(), picks[i]) - starts.begin() - 1;
+    op.first[i] = sources[source].at(0, picks[i] - starts[source], 0);
+    op.limb_stride[i] = int(sources[source].limb_stride / n);
+  }
+  return op;
+}
 
 template <class Ring>
 py::class_<Ring> bind_protocol(py::module_& module) {
@@ -37,6 +61,10 @@ py::class_<Ring> bind_protocol(py::module_& module) {
   def("add", [](Ring& self, const Basis& basis, View out, View a, View b, bool subtract) {
     self.run(&basis, Add{{out}, a, b, subtract});
   });
+  def("gather",
+      [](Ring& self, View out, const std::vector<View>& sources, const std::vector<int>& picks) {
+        self.run(nullptr, gather_of(self.n, out, sources, picks));
+      });
   def("multiply", [](Ring& self, const Basis& basis, View out, View a, View b, View c) {
     self.run(&basis, Multiply{{out}, a, b, c});
   });

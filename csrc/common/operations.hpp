@@ -9,6 +9,7 @@
 
 namespace fhe {
 
-using Operation = std::variant<Add, Multiply, Combine, Lift, Compose, Uniform, Ternary, Gaussian>;
+using Operation =
+    std::variant<Add, Gather, Multiply, Combine, Lift, Compose, Uniform, Ternary, Gaussian>;
 
 }  // namespace fhe

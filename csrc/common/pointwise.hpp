@@ -56,6 +56,25 @@ struct Add : OverResidues {
   }
 };
 
+// A copy of each item from a place of its own. No source may overlap `out`.
+struct Gather : OverResidues {
+  static constexpr int kItems = 256;  // whose places fit in the 4 KiB of a kernel's arguments
+  const Word* first[kItems];          // limb 0 of the item, whose parts follow one another
+  int limb_stride[kItems];            // in polynomials
+
+  template <class V>
+  FHE_INLINE void apply(const Site& site) const {
+    const std::ptrdiff_t n = site.n;
+    const Word* from = first[site.item] + n * site.limb * limb_stride[site.item] + site.index;
+    for (int part = 0; part < out.parts; part += 2, from += 2 * n) {
+      const bool both = part + 1 < out.parts;
+      const V x0 = V::load(from), x1 = both ? V::load(from + n) : V(0);
+      site.store(out, part, x0);
+      if (both) site.store(out, part + 1, x1);
+    }
+  }
+};
+
 // Each part of a times the one part of b, plus c.
 struct Multiply : OverResidues {
   View a, b, c;

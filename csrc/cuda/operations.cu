@@ -26,6 +26,7 @@ __global__ void __launch_bounds__(kThreads) operation(const __grid_constant__ Ar
 
 template <class Op>
 void launch_one(Device& device, const Limb* basis, int log_n, const Op& op) {
+  static_assert(sizeof(Arguments<Op>) <= 4096);
   const Extent extent = op.extent();
   const int log_blocks = log_n - __builtin_ctz(extent.words * Op::kGpuWidth * kThreads);
   launch(device, operation<Op>, {std::size_t(extent.items) << log_blocks, extent.limbs}, kThreads,

@@ -34,7 +34,7 @@ class Call(NamedTuple):
     @property
     def mixes_items(self) -> bool:
         """Whether an item of the result depends on other items of an operand."""
-        return self.kernel == "gemm"
+        return self.kernel in ("gather", "gemm")
 
     def written(self) -> list[Array]:
         return [x for name, x in self.arguments.items() if name in ("out", "scratch")]
@@ -63,6 +63,8 @@ class Call(NamedTuple):
         match self.kernel:
             case "ntt" | "intt":
                 return blocks.transform(written, shape[0])
+            case "gather":
+                return blocks.word_by_word(written * len(set(given["picks"])) / self.items, written)
             case "convert":
                 return blocks.convert(given["plan"].jobs, given["parts"])
             case "divide":

@@ -34,6 +34,23 @@ class _ForeignStream(NamedTuple):
         return 0, self.handle
 
 
+class _Queue:
+    """Where the ring launches its kernels. Shortcuts hold it, so it cannot hold the back end."""
+
+    def __init__(self, cuda: Any, index: int) -> None:
+        self.handle: int | None = None  # of the stream, unless each thread has its own
+        self._index = index
+        self._device, self._stream = cuda.runtime.getDevice, cuda.get_current_stream
+
+    def is_current(self) -> bool:
+        """Whether ``with backend:`` would only take the lock."""
+        return (
+            not process.forked
+            and self._device() == self._index
+            and self._stream(self._index).ptr == self.handle
+        )
+
+
 class CudaBackend(Backend):
     """Runs on the caller's current stream.
 
@@ -59,11 +76,11 @@ class CudaBackend(Backend):
         self._key_pools = weakref.WeakSet[Pool]()
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []
-        self._stream = cupy.cuda.Stream.null
         # With this setting, CuPy's own kernels take the null stream to mean the thread's.
         implied = int(os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM") or 0)
         self._per_thread = (_PER_THREAD, 0) if implied else (_PER_THREAD,)
         self._handed_over: object = None  # an event after the last work on such a stream
+        self._queue = _Queue(cupy.cuda, card.ordinal)
         self._extension = extension = cuda_extension()
         with cupy.cuda.Device(card.ordinal):
             try:
@@ -78,7 +95,16 @@ class CudaBackend(Backend):
             except (RuntimeError, ImportError, OSError, self._compile_error) as error:
                 raise _incomplete_cupy(error) from error
         self._ring.limit_shared_memory(card.shared_memory)
-        self._use(self._ring)
+        memory = self._pool.malloc, cupy.ndarray, _WORD
+        shortcuts = extension.Shortcuts(self._ring, self._lock, self._queue.is_current, *memory)
+        self._pool.drop_spares = shortcuts.drop_spares
+        self._use(self._ring, shortcuts)
+        self._launch_on(cupy.cuda.Stream.null)
+
+    def _launch_on(self, stream: Any) -> None:
+        self._ring.use_stream(stream.ptr)
+        self._queue.handle = None if stream.ptr in self._per_thread else stream.ptr
+        self._stream, self._handed_over = stream, None
 
     @property
     def _compile_error(self) -> type[Exception]:
@@ -96,8 +122,7 @@ class CudaBackend(Backend):
             stream = cuda.get_current_stream(self._index)
             if self._handed_over or stream.ptr != self._stream.ptr:
                 stream.wait_event(self._handed_over or self._stream.record())
-                self._ring.use_stream(stream.ptr)
-                self._stream, self._handed_over = stream, None
+                self._launch_on(stream)
             self._outer_devices.append(outer)
         except BaseException:
             self._lock.release()

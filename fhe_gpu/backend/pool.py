@@ -1,6 +1,7 @@
 """GPU memory that goes back to the driver with its owner, and whose cache is bounded."""
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,17 +29,20 @@ class Pool:
         self._pool = cupy.cuda.MemoryPool(partial(Pool._new_block, weakref.proxy(self)))
         self.malloc = self._pool.malloc
         self.used_bytes = self._pool.used_bytes
+        self.drop_spares: Callable[[], None] = lambda: None  # idle arrays, which would pin blocks
 
     def __del__(self) -> None:
         for block in self._blocks:
             block.memory = None
 
     def release_unused(self) -> None:
+        self.drop_spares()
         self._pool.free_all_blocks()
         self._allowance = max(_LEAST_ALLOWANCE, 2 * self._pool.total_bytes())
 
     def _new_block(self, size: int) -> Any:
         cuda, allowance = self._cupy.cuda, self._allowance
+        self.drop_spares()
         if self._pool.total_bytes() > allowance:  # CuPy has counted the new block
             self._pool.free_all_blocks()
             self._cupy.get_default_memory_pool().free_all_blocks()  # the encoder's, which grew too

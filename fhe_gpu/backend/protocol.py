@@ -12,6 +12,7 @@ Array: TypeAlias = Any  # NumPy or CuPy, as the back end has it
 Basis: TypeAlias = object
 
 MOST_PRODUCTS, MOST_TERMS, MOST_CONSTANTS = 3, 6, 768  # in one `combine`
+MOST_GATHERED = 256  # items of one `gather`
 MOST_ROTATIONS, MOST_SUMS = 24, 4  # in one `rotated_sums`
 GEMM_ROTATIONS, GEMM_SUMS, GEMM_LEAST_LOG_RUN = 128, 16, 4  # of one `rotated_gemm`
 GEMM_ENGINES = ("cuda", "int8", "fp64")  # in the order of ProductEngine in csrc/cuda/tables.hpp
@@ -71,6 +72,9 @@ class Kernels(Protocol):
 
     def add(self, basis: Basis, out: Array, a: Array, b: Array, subtract: bool) -> None:
         """Here and below, parts that an operand lacks are zero, and None has no parts."""
+
+    def gather(self, out: Array, sources: list[Array], picks: list[int]) -> None:
+        """Item i is item ``picks[i]`` of the sources, counted through all of them in turn."""
 
     def multiply(self, basis: Basis, out: Array, a: Array, b: Array, c: Array) -> None:
         """Each part of a times the one part of b, plus c."""
@@ -179,8 +183,8 @@ class Kernels(Protocol):
         """Item (o m + i) inner + r is the sum over j of plain[i, j] times item (o k + j) inner + r.
 
         ``plain`` has the shape (limbs, halves, m, k): one matrix of residues, or one for each half
-        of a limb. This is the only kernel that mixes items. Tensor cores need four words of
-        scratch space for each residue, with m and k padded to ``GEMM_TILE``.
+        of a limb. Tensor cores need four words of scratch space for each residue, with m and k
+        padded to ``GEMM_TILE``.
         """
 
 

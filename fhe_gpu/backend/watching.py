@@ -10,6 +10,7 @@ from typing import cast
 
 from .calls import Call, Intercepted
 from .protocol import FusedKernels, Kernels
+from .shortcuts import Shortcuts
 
 Watcher = Callable[["Watched", Call, Callable[[], None]], None]  # it must call the last, to proceed
 
@@ -20,9 +21,11 @@ _watching = threading.RLock()
 
 class Watched:
     kernels: FusedKernels  # only those of `Kernels`, unless the back end fuses
+    shortcuts = Shortcuts()
 
-    def _use(self, kernels: Kernels) -> None:
+    def _use(self, kernels: Kernels, shortcuts: Shortcuts | None = None) -> None:
         self._native, self._watchers = kernels, list[Watcher]()
+        self.shortcuts = shortcuts or Shortcuts()
         with _watching:
             _backends.add(self)
             self._rewire()
@@ -37,7 +40,7 @@ class Watched:
                 proceed = partial(watcher, self, call, proceed)
             proceed()
 
-        self.is_profiled = bool(_profilers)
+        self.is_profiled, self.shortcuts.enabled = bool(_profilers), not watchers
         self.kernels = cast(FusedKernels, Intercepted(native, handle) if watchers else native)
 
     def watched_by(self, watcher: Watcher) -> AbstractContextManager[None]:

@@ -59,12 +59,15 @@ class Ciphertext(Encrypted):
         return self
 
     def __mul__(self, other: object) -> Ciphertext:
+        evaluator, level = self._evaluator, self._level
+        if type(other) is Ciphertext and self._is_like(other) and level:
+            words = evaluator.relinearize(level, level - 1, self._words, other._words)
+            return Ciphertext(evaluator, words, level - 1, self._layout)
         if isinstance(other, np.matrix):
             raise TypeError(
                 "with a numpy.matrix, * is ambiguous. Use matrix @ batch or fhe.LinearTransform "
                 "for a matrix product, or np.asarray(matrix) * x for that of the elements."
             )
-        evaluator = self._evaluator
         operand = self._operand(other)
         if isinstance(operand, Ciphertext):
             layout, level = self._layout.merged(operand._layout), min(self._level, operand._level)
@@ -249,14 +252,10 @@ class Ciphertext(Encrypted):
             raise IndexError(f"the index picks none of the {batch} vectors")
         ring, primes = self._evaluator.ring, self._evaluator.params.levels[self._level]
         with ring.backend:
-            words = ring.backend.words(len(primes), picked.size, 2)
-            if isinstance(index, slice):
-                ring.copy(primes, self._words[:, index], words)
-            elif batch == 1:
-                ring.copy(primes, self._words, words)
+            if isinstance(index, slice):  # unlike a gather, a graph can take this slice by slice
+                words = ring.copy(primes, self._words[:, index])
             else:
-                for i, item in enumerate(picked.ravel().tolist()):
-                    ring.copy(primes, self._words[:, item : item + 1], words[:, i : i + 1])
+                words = ring.gather([self._words], picked.ravel().tolist())
         return self._with(words, self._layout._replace(batch=picked.size if picked.ndim else None))
 
     def _batch(self) -> int:
@@ -290,8 +289,19 @@ class Ciphertext(Encrypted):
             self._layout._replace(is_complex=True) if isinstance(scalar, complex) else self._layout
         )
 
+    def _is_like(self, other: Ciphertext) -> bool:
+        """Whether they meet as they are. Small operations feel each step that this spares."""
+        return (
+            other._evaluator is self._evaluator
+            and other._level == self._level
+            and other._layout == self._layout
+        )
+
     def _add(self, other: object, subtract: bool) -> Ciphertext:
-        evaluator, level = self._evaluator, self._level
+        evaluator, level, layout = self._evaluator, self._level, self._layout
+        if type(other) is Ciphertext and self._is_like(other):
+            words = evaluator.add(level, self._words, other._words, subtract)
+            return Ciphertext(evaluator, words, level, layout)
         operand = self._operand(other)
         if isinstance(operand, Ciphertext):
             layout, level = self._layout.merged(operand._layout), min(level, operand._level)
@@ -354,19 +364,13 @@ def stack(vectors: Iterable[Ciphertext]) -> Ciphertext:
     return joined(rows)
 
 
-def joined(batches: Sequence[Ciphertext]) -> Ciphertext:
-    """One batch of all their vectors."""
+def joined(batches: Sequence[Ciphertext], picks: list[int] | None = None) -> Ciphertext:
+    """One batch of all their vectors, or of those at the places ``picks`` in that."""
     first, level = batches[0], min(x._level for x in batches)
-    if len(batches) == 1 and first._layout.batch:
+    if len(batches) == 1 and first._layout.batch and picks in (None, list(range(len(first)))):
         return first
-    layout = functools.reduce(Layout.merged, (x._layout._replace(batch=None) for x in batches))
-    evaluator, ends = (
-        first._evaluator,
-        np.cumsum([0, *(x._words.shape[1] for x in batches)]).tolist(),
-    )
-    primes = evaluator.params.levels[level]
+    evaluator, layouts = first._evaluator, dict.fromkeys(x._layout for x in batches)
+    layout = functools.reduce(Layout.merged, (each._replace(batch=None) for each in layouts))
     with evaluator.backend:
-        words = evaluator.backend.words(len(primes), ends[-1], 2)
-        for x, start, end in zip(batches, ends, ends[1:], strict=False):
-            evaluator.ring.copy(primes, x._in(evaluator)._at(level), words[:, start:end])
-    return Ciphertext(evaluator, words, level, layout._replace(batch=ends[-1]))
+        words = evaluator.ring.gather([x._in(evaluator)._at(level) for x in batches], picks)
+    return Ciphertext(evaluator, words, level, layout._replace(batch=words.shape[1]))

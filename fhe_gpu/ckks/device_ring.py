@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from ..backend import Backend
+from ..backend.shortcuts import Shortcut
 from ..params import Parameters
 from ..params.access import scales
 from ..params.digits import MAX_CONVERTED
@@ -46,6 +47,11 @@ class DeviceRing:
                 cache = RingCache()
                 self._cache = weakref.ref(cache)
             return cache
+
+    @planned
+    def adding(self, level: int) -> Shortcut:
+        with self.backend:
+            return self.backend.shortcuts.add(self.ring.basis(self.params.levels[level]))
 
     @planned
     def rescaling(self, level: int) -> ModDown:

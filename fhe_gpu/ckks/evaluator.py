@@ -98,6 +98,13 @@ class Evaluator:
         return self.device_ring.encryptor(self.keys.encryption, level, message)
 
     def add(self, level: int, a: Array, b: Array, subtract: bool = False) -> Array:
+        shortcut = self.device_ring.adding(level)
+        try:
+            if (result := shortcut(a, b, subtract)) is not None:
+                return result
+        except Exception:
+            with self.backend:  # which turns the device's errors into ours
+                raise
         with self.backend:
             return self.ring.add(self.params.levels[level], a, b, subtract=subtract)
 

@@ -76,8 +76,11 @@ class ModDown:
         inverses = {q: pow(p * divisor, -1, q) for q in after}
         self.plan = ring.kernels.conversion([conversion(sources, targets, inverses)])
         self.scratch_limbs = self.plan.scratch_limbs + len(after)
+        self._shortcut = ring.backend.shortcuts.divide(self.plan, self.scratch_limbs)
 
     def __call__(self, x: Array) -> Array:
+        if (out := self._shortcut(x, self._ring.backend.scratch_bytes)) is not None:
+            return out
         parts = x.shape[2]
         out = self._ring.backend.words(self._limbs, x.shape[1], parts)
         return self._ring.in_chunks(self.into, parts * self.scratch_limbs, out, x)

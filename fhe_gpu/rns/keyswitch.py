@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from ..backend import Array, Limb
 from ..backend.protocol import Conversion
+from ..backend.shortcuts import Shortcut
 from ..params import Parameters, Primes
 from ..params.access import key_digits, special_at
 from .conversion import ModDown, conversion, missing_from
@@ -157,6 +158,10 @@ class Hybrid(KeySwitcher):
         backend = self.ring.backend
         if not backend.fuses:
             return super().switch(level, result_level, a, b, key, multiplier)
+        shortcut = self._shortcut(level, result_level, multiplier)
+        result = shortcut(a, b, key.words, key.galois_inverse, backend.scratch_bytes)
+        if result is not None:
+            return result
         up, down, digits, scratch_limbs = self._fused(level, result_level, multiplier)
 
         def work(out: Array, a: Array, b: Array) -> None:
@@ -166,6 +171,10 @@ class Hybrid(KeySwitcher):
             )
 
         return self.ring.in_chunks(work, scratch_limbs, self._result(result_level, a, b), a, b)
+
+    @planned
+    def _shortcut(self, level: int, result_level: int, multiplier: int) -> Shortcut:
+        return self.ring.backend.shortcuts.switch_key(*self._fused(level, result_level, multiplier))
 
     @planned
     def _fused(

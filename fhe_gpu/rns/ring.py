@@ -1,6 +1,8 @@
 """Arithmetic on arrays of shape (limbs, items, parts, N), whose limbs belong to ``primes``."""
 
+import bisect
 import functools
+import itertools
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -10,7 +12,14 @@ import numpy as np
 from ..backend import Array, Backend, Limb
 from ..backend.base import fresh_seed
 from ..backend.graph import unrecorded
-from ..backend.protocol import MOST_CONSTANTS, MOST_PRODUCTS, MOST_TERMS, Conversion, Kernels
+from ..backend.protocol import (
+    MOST_CONSTANTS,
+    MOST_GATHERED,
+    MOST_PRODUCTS,
+    MOST_TERMS,
+    Conversion,
+    Kernels,
+)
 from ..params import Primes
 
 Gaussian = tuple[int, int]  # a + bi, where i is X^(N/2)
@@ -30,11 +39,12 @@ def planned(
 
     @functools.wraps(method)
     def cached(self: Any, /, *key: Hashable) -> Any:
-        plans = vars(self).setdefault(name, {})
-        if (plan := plans.get(key)) is None:
-            with unrecorded():
-                plan = plans.setdefault(key, method(self, *key))  # type: ignore[call-arg, arg-type]
-        return plan
+        try:
+            return self.__dict__[name][key]
+        except KeyError:
+            plans = vars(self).setdefault(name, {})
+        with unrecorded():
+            return plans.setdefault(key, method(self, *key))  # type: ignore[call-arg, arg-type]
 
     return cached  # type: ignore[return-value]
 
@@ -116,6 +126,22 @@ class Ring:
         if out is None:
             out = self.backend.words(*x.shape[:3])
         return self.add(primes, x, None, out=out)
+
+    def gather(self, batches: list[Array], picks: list[int] | None = None) -> Array:
+        """Those items of the batches, counted through all of them in turn; by default, all."""
+        starts = [0, *itertools.accumulate(x.shape[1] for x in batches)]
+        picks = list(range(starts[-1])) if picks is None else picks
+        limbs, _, parts, _ = batches[0].shape
+        out = self.backend.words(limbs, len(picks), parts)
+        if len(picks) <= MOST_GATHERED:
+            self.kernels.gather(out, batches, picks)
+            return out
+        for done in range(0, len(picks), MOST_GATHERED):
+            now = picks[done : done + MOST_GATHERED]
+            first, end = bisect.bisect(starts, min(now)) - 1, bisect.bisect(starts, max(now))
+            now = [pick - starts[first] for pick in now]
+            self.kernels.gather(out[:, done : done + len(now)], batches[first:end], now)
+        return out
 
     def fetch(self, primes: Primes, x: Array) -> Array:
         """A dense NumPy copy."""

@@ -162,9 +162,8 @@ class Executor:
         parts, made = list(sums.values()), of_each_item(np.add.outer(list(sums), repeats.targets))
         order = np.full(slot_map.target.vectors * items, len(made))
         order[made] = np.arange(len(made))
-        total = _take(
-            joined([*parts, parts[0][:1] * 0] if len(made) < len(order) else parts), order
-        )
+        zeros = [parts[0][:1] * 0] if len(made) < len(order) else []
+        total = joined([*parts, *zeros], order.tolist())
         for steps in slot_map.folds:
             total += total.rotate(steps)
         return _resized(total, slot_map.target.slots * slot_map.pack)

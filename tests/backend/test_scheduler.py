@@ -50,7 +50,11 @@ def switches(launches):
 @pytest.fixture
 def eager_slicing(monkeypatch):
     """Test rings fit any cache, so the model would never slice them."""
-    monkeypatch.setattr(slicing, "_best_size", lambda run, _: min(run[0].items, 2))
+
+    def size(run, _):
+        return run[0].items if run[0].mixes_items else min(run[0].items, 2)
+
+    monkeypatch.setattr(slicing, "_best_size", size)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -124,6 +128,7 @@ def test_random_programs_keep_their_words(target, seed, rng):
         lambda x, y: x[::-1],
         lambda x, y: x[1:2] if len(x) > 1 else x + constant,
         lambda x, y: fhe.stack([x[0], y[-1], x[-1]]),
+        lambda x, y: x[[-1, 0, len(x) // 2]],
     ]
 
     def function(*inputs):

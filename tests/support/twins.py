@@ -1,7 +1,9 @@
 """The CUDA kernels, on a GPU or in the emulator, beside the CPU's with the same keys."""
 
 import random
+import threading
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -44,7 +46,9 @@ class EmulatedBackend(Backend):
         def upload(data):
             return Backend.keep(Backend.__new__(Backend), np.frombuffer(data, np.uint8))
 
-        self._use(cuda.Ring(log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload))
+        ring = cuda.Ring(log_n, primes, self.roots, card.ordinal, tuning.for_kernels(), upload)
+        memory = partial(np.empty, dtype=np.uint8), np.ndarray, np.uint32
+        self._use(ring, cuda.Shortcuts(ring, threading.RLock(), lambda: True, *memory))
 
     def prefers_tensor_product(self, items, digits, parts):
         return not self.fuses

@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
+from fhe_gpu.backend import shortcuts
 from fhe_gpu.backend.protocol import Array, FusedKernels
 
 toolkit: str = ...
@@ -20,6 +21,18 @@ class _Ring(FusedKernels, Protocol):
     def use_stream(self, stream: int, /) -> None: ...
     @property
     def launches(self) -> int: ...
+
+class Shortcuts(shortcuts.Shortcuts):
+    def __init__(
+        self,
+        ring: _Ring,
+        lock: Any,
+        is_ready: Callable[[], bool],
+        malloc: Callable[[int], Any],
+        ndarray: Callable[..., Array],
+        dtype: Any,
+        /,
+    ) -> None: ...
 
 def Ring(
     log_n: int,
