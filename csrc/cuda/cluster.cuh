@@ -15,6 +15,8 @@ class Mailbox {
   FHE_DEVICE explicit Mailbox(Word* space) : barrier_(address(space)) {}
 
 #if __CUDA_ARCH__ >= 900
+  static constexpr bool kExists = true;
+
   // Says that this block has no more use for the memory in which `words` will arrive.
   FHE_DEVICE void open(int words) const {
     if (threadIdx.x == 0) {
@@ -65,6 +67,8 @@ class Mailbox {
 #undef FHE_WAIT
   }
 #else
+  static constexpr bool kExists = false;
+
   FHE_DEVICE void open(int) const { __trap(); }
   FHE_DEVICE void await_open() const {}
   template <int Width>

@@ -57,7 +57,7 @@ void Device::launch(const void* kernel, Grid grid, int threads, std::size_t shar
     wish(cudaLaunchAttributeProgrammaticStreamSerialization)
         .programmaticStreamSerializationAllowed = 1;
 #if CUDART_VERSION >= 12060
-    if (200 * shared_words < kSharedPercent * card_shared_words_) {
+    if (100 * grid.resident * shared_words < kSharedPercent * card_shared_words_) {
       wish(cudaLaunchAttributePreferredSharedMemoryCarveout).sharedMemCarveout = kSharedPercent;
     }
 #endif

@@ -16,7 +16,8 @@ struct Error : std::runtime_error {
 struct Grid {
   std::size_t x;
   int y = 1, z = 1;
-  int cluster = 1;  // blocks, along x
+  int cluster = 1;   // blocks, along x
+  int resident = 2;  // blocks whose shared memory a multiprocessor should have room for
 };
 
 // Of CUDA, such as "13.0".

@@ -38,8 +38,15 @@ bool fits_a_cluster(const Device&, int log_n, bool several_blocks);
 // `out` gives the extent. The basis says which limbs of x are read; forward, the same ones of `out`
 // are written, which may be x.
 void launch_cluster_ntt(Device&, bool forward, const NttArguments&);
-bool fits_in_shared_memory(const Device&, NttEngine, int log_n);
-void launch_whole_ntt(Device&, NttEngine, bool forward, const NttArguments&);
+// The same for the INT8 and fused engines, only on cards that have clusters.
+struct TensorNttArguments {
+  NttArguments ntt;
+  const SlabTables* slabs;
+};
+bool tensor_ntt_fits(const Device&, NttEngine, int log_n, bool several_blocks);
+void launch_tensor_ntt(Device&, NttEngine, bool forward, const TensorNttArguments&);
+bool fp64_ntt_fits(const Device&, int log_n);
+void launch_fp64_ntt(Device&, bool forward, const NttArguments&);
 void launch_ntt_columns(Device&, NttEngine, bool forward, const NttArguments&);
 
 // Half-done `out`, limb i, from the values of x (times y, and over 2^32) that sources[i] names.

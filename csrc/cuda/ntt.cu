@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(32 * kColumnWarps, resident_blocks<Engine>(32 
                                              shared_memory());
 }
 
-// The half-done limb stays in shared memory. Butterflies have cluster_ntt.cu for this.
+// The half-done limb stays in shared memory. The other engines have slabs.cuh for this.
 template <class Engine, bool Forward>
 __global__ void __launch_bounds__(32 * kWholeWarps, resident_blocks<Engine>(32 * kWholeWarps))
     whole_ntt(const NttArguments args) {
@@ -108,20 +108,16 @@ std::size_t whole_words(int log_n) { return (1 << log_n) + whole_warps(log_n) * 
 
 }  // namespace
 
-bool fits_in_shared_memory(const Device& device, NttEngine engine, int log_n) {
-  return engine != NttEngine::Butterfly && whole_words(log_n) <= device.max_shared_words;
+bool fp64_ntt_fits(const Device& device, int log_n) {
+  return whole_words(log_n) <= device.max_shared_words;
 }
 
-void launch_whole_ntt(Device& device, NttEngine engine, bool forward, const NttArguments& args) {
+void launch_fp64_ntt(Device& device, bool forward, const NttArguments& args) {
+  using Engine = TensorCores<Fp64>;
   const int log_n = args.tables.log_n;
-  with_engine(engine, [&](auto tag) {
-    using Engine = typename decltype(tag)::Type;
-    if constexpr (!std::is_same_v<Engine, Butterfly>) {
-      launch(device, forward ? whole_ntt<Engine, true> : whole_ntt<Engine, false>,
-             {std::size_t(args.out.items), args.out.parts, args.out.limbs}, 32 * whole_warps(log_n),
-             whole_words(log_n), args);
-    }
-  });
+  launch(device, forward ? whole_ntt<Engine, true> : whole_ntt<Engine, false>,
+         {std::size_t(args.out.items), args.out.parts, args.out.limbs}, 32 * whole_warps(log_n),
+         whole_words(log_n), args);
 }
 
 void launch_ntt_columns(Device& device, NttEngine engine, bool forward, const NttArguments& args) {

@@ -58,6 +58,19 @@ FHE_DEVICE void copy_quad_async(Word* to, const Word* from, [[maybe_unused]] boo
 #endif
 }
 
+// The same with no hint to L2. CUDA 13.0 assembles a hinted copy into an illegal instruction if it
+// chooses to keep part of `to` in a uniform register.
+FHE_DEVICE void copy_quad_async(Word* to, const Word* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(Word(__cvta_generic_to_shared(to))),
+      "l"(from)
+      : "memory");
+#else
+  copy_quad_async(to, from, false);
+#endif
+}
+
 // Past L1, which may hold an older version until await_previous. It is the first to leave L2.
 FHE_DEVICE uint4 load_fresh(const uint4* from) {
 #if __CUDA_ARCH__ >= 800
@@ -95,6 +108,10 @@ FHE_DEVICE void await_copies_but() {
 
 // Keeps the compiler from moving the making of x, or a use of it, across this point.
 FHE_DEVICE void pin(Word& x) { asm volatile("" : "+r"(x)::"memory"); }
+
+// The assembler does not see `pin`, but it keeps arithmetic on its side of this signal to
+// profilers. That saves registers; no result depends on it.
+FHE_DEVICE void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
 
 FHE_DEVICE int count_bits(Word x) { return __popc(x); }
 

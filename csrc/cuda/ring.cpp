@@ -32,6 +32,8 @@ Ring::Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& 
   const HostTables tables = transform_tables(*this, roots);
   prime_tables_ = upload(tables.primes);
   row_tables_ = upload(tables.rows);
+  if (tuning.columns == NttEngine::Int8 || tuning.columns == NttEngine::Fused)
+    slab_tables_ = upload(slab_tables(*this, roots));
   tables_ = {prime_tables_.data.get(), row_tables_.data.get(), log_n, tuning.tensor_warps};
 }
 
@@ -52,23 +54,29 @@ void Ring::run(const Basis* basis, const Operation& operation) {
 }
 
 bool Ring::uses_clusters() const {
+  if (slab_tables_.size) return tensor_ntt_fits(device, tuning_.columns, log_n, tuning_.clusters);
   return tuning_.columns == NttEngine::Butterfly && fits_a_cluster(device, log_n, tuning_.clusters);
+}
+
+void Ring::cluster_ntt(bool forward, const NttArguments& args) {
+  if (!slab_tables_.size) return launch_cluster_ntt(device, forward, args);
+  launch_tensor_ntt(device, tuning_.columns, forward, {args, slab_tables_.data.get()});
 }
 
 void Ring::ntt(const Basis& basis, View out, View x) {
   const NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (uses_clusters()) return launch_cluster_ntt(device, true, args);
-  if (fits_in_shared_memory(device, tuning_.columns, log_n))
-    return launch_whole_ntt(device, tuning_.columns, true, args);
+  if (uses_clusters()) return cluster_ntt(true, args);
+  if (tuning_.columns == NttEngine::Fp64 && fp64_ntt_fits(device, log_n))
+    return launch_fp64_ntt(device, true, args);
   launch_ntt_columns(device, tuning_.columns, true, args);
   launch_forward_rows(device, tuning_.rows, {tables_, list(basis.on_device), out, out.parts});
 }
 
 void Ring::intt(const Basis& basis, View out, View x, View space) {
   NttArguments args{tables_, basis.on_device.data.get(), out, x};
-  if (uses_clusters()) return launch_cluster_ntt(device, false, args);
-  if (fits_in_shared_memory(device, tuning_.columns, log_n))
-    return launch_whole_ntt(device, tuning_.columns, false, args);
+  if (uses_clusters()) return cluster_ntt(false, args);
+  if (tuning_.columns == NttEngine::Fp64 && fp64_ntt_fits(device, log_n))
+    return launch_fp64_ntt(device, false, args);
   Scratch scratch(space, n);
   args.x = inverse_rows(basis.on_device, x, {}, out.items, out.parts, scratch);
   launch_ntt_columns(device, tuning_.columns, false, args);
@@ -95,11 +103,11 @@ void Ring::convert(const Conversion& c, View out, View x, int parts, View space)
   if (uses_clusters() &&
       std::size_t(n) * out.items * parts * c.targets.size >= std::size_t(tuning_.whole_from)) {
     const View coefficients = scratch.take(c.sources.size, out.items, parts);
-    launch_cluster_ntt(device, false, {tables_, c.sources.data.get(), coefficients, x});
+    cluster_ntt(false, {tables_, c.sources.data.get(), coefficients, x});
     convert_columns(c, out, coefficients, Form::Coefficients);
     out.limbs = c.targets.size;
     out.parts = parts;
-    return launch_cluster_ntt(device, true, {tables_, c.targets.data.get(), out, out});
+    return cluster_ntt(true, {tables_, c.targets.data.get(), out, out});
   }
   convert_columns(c, out, inverse_rows(c.sources, x, {}, out.items, parts, scratch),
                   Form::HalfDone);

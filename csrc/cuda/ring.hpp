@@ -59,6 +59,7 @@ class Ring : public RingShape {
   template <class T>
   Buffer<T> upload(const std::vector<T>& values) const;
   bool uses_clusters() const;
+  void cluster_ntt(bool forward, const NttArguments& args);
   View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts,
                     Scratch& scratch);
   void convert_columns(const Conversion& conversion, View out, View x, Form form);
@@ -67,6 +68,7 @@ class Ring : public RingShape {
   Upload upload_;
   Buffer<PrimeTables> prime_tables_;
   Buffer<RowTables> row_tables_;
+  Buffer<SlabTables> slab_tables_{};  // only for the INT8 and fused engines
   Tables tables_;
 };
 

@@ -26,6 +26,7 @@ class TableBuilder {
         rows_(1 << (log_n - kLogRow)),
         q_(q),
         forward_(forward),
+        factor_(forward ? 1 : q.invert(1 << log_n)),
         roots_(log_n, q, root, forward) {}
 
   PrimeTables prime() const {
@@ -49,17 +50,42 @@ class TableBuilder {
   RowTables rows(int tile) const {
     RowTables t;
     const int first = rows_ + 4 * tile;
-    const Word factor = forward_ ? 1 : q_.invert(1 << log_n_);
     fill(t.first, true, 4, [&](int row) { return first + row; });
     for (int vector = 0; vector < 64; vector++) {
       const int node = first + vector % 4;
-      const Word twist = q_.product(roots_.row_twist(node, vector / 4), factor);
+      const Word twist = row_twist(node, vector / 4);
       t.twist[vector] = {q_.constant(twist), q_.constant(Wide(twist) * roots_.twiddle(node))};
     }
     return t;
   }
 
+  // With the matrix of the stage at `node`, and the twiddles of 16 nodes from `first` on.
+  SlabTables slab(int node, int first) const {
+    SlabTables t;
+    const auto theta = [&](int at) { return roots_.exponent(8 * at); };
+    for (int i = 0; i < 256; i++) {
+      const int vector = i / 16, e = i % 16;
+      t.powers[e / 2 % 2][4 * vector + e / 4].at[e % 2] =
+          q_.constant(roots_.power((theta(first + vector) - theta(1)) * e));
+      t.twist[i / 2].at[i % 2] = q_.constant(row_twist(first + vector, e));
+    }
+    for (int i = 0; i < 256; i++) {
+      const int step = i / 128, half = i / 64 % 2, b = i / 32 % 2, lane = i % 32;
+      const int input = tensor_element(false, lane % 4, 2 * step + b);
+      const int output = tensor_element(false, lane / 8, 2 * half + lane / 4 % 2);
+      const Word entry = q_.product(matrix_entry(input, output, 4),
+                                    roots_.power(theta(node) * (forward_ ? input : output)));
+      for (int p = 0; p < 4; p++)
+        t.matrix[(i / 64 * 4 + p) * 64 + i % 64] = plane_of(ProductEngine::Int8, entry, p, q_);
+    }
+    return t;
+  }
+
  private:
+  Word row_twist(int node, int column) const {
+    return q_.product(roots_.row_twist(node, column), factor_);
+  }
+
   Constant layered(int index, Word w) const {
     Constant twiddle = q_.constant(w);
     if (forward_ && is_signed(index) && twiddle.quotient >> 31) twiddle.value -= q_.value;
@@ -104,6 +130,7 @@ class TableBuilder {
   int log_n_, rows_;
   Modulus q_;
   bool forward_;
+  Word factor_;
   Roots roots_;
 };
 
@@ -149,6 +176,19 @@ HostTables transform_tables(const RingShape& ring, const std::vector<Word>& root
       tables.primes.push_back(builder.prime());
       for (int tile = 0; tile < ring.n / kRowTile; tile++)
         tables.rows.push_back(builder.rows(tile));
+    }
+  }
+  return tables;
+}
+
+std::vector<SlabTables> slab_tables(const RingShape& ring, const std::vector<Word>& roots) {
+  std::vector<SlabTables> tables;
+  for (std::size_t i = 0; i < ring.moduli.size(); i++) {
+    for (bool forward : {true, false}) {
+      const TableBuilder builder(ring.log_n, ring.moduli[i], roots.at(i), forward);
+      tables.push_back(builder.slab(1, 0));
+      for (int node = ring.n / kSlab; node < 2 * ring.n / kSlab; node++)
+        tables.push_back(builder.slab(node, 16 * node));
     }
   }
   return tables;

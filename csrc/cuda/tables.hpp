@@ -61,6 +61,17 @@ struct RowTables {
   Pair twist[64];
 };
 
+constexpr int kLogSlab = 12, kSlab = 1 << kLogSlab;  // 16 rows; see slabs.cuh
+constexpr int kMatrixWords = 1024;
+
+// What slab_products.cuh needs for one slab: the matrix of its column stage, and for each row the
+// powers that turn the top stage's matrix into that of the row's first stage, and the twist.
+struct SlabTables {
+  Word matrix[kMatrixWords];  // [step][half of the outputs][plane][b0 or b1][lane]
+  Pair powers[2][16 * 4];     // of elements 4t + 2p and the next, at [p][4 row + t]
+  Pair twist[16 * 8];         // of columns 2g and the next, at [8 row + g]
+};
+
 struct Tables {
   const PrimeTables* primes;
   const RowTables* rows;
@@ -75,6 +86,10 @@ struct HostTables {
 };
 
 HostTables transform_tables(const RingShape& ring, const std::vector<Word>& roots);
+
+// For each prime and direction: an entry with the top stage's matrix, and powers for the 16 vectors
+// of a row's second stage, and then one for each slab.
+std::vector<SlabTables> slab_tables(const RingShape& ring, const std::vector<Word>& roots);
 
 constexpr int kGroup = 8;  // targets of a base conversion that are computed together
 

@@ -70,11 +70,39 @@ FHE_DEVICE void warpgroup_mma(Word (&c)[16][4], const Word (&a)[4], const Word* 
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));
 }
 
+// The same for four j and two steps, whose b are `stride` words apart. The sums start at 0.
+// They are only outputs of the first step: when one set is an input of product after product, with
+// no branch between them, CUDA 13.0's assembler drops work that the results need.
+FHE_DEVICE void warpgroup_product(Word (&c)[4][4], const Word (&a)[2][4], const Word* b,
+                                  int stride) {
+  // In a cluster, an address has the block's rank above its low 18 bits.
+  const Word first = (shared_address(b) & 0x3ffff) >> 4 | 8 << 16;
+#define FHE_SET(j) "=r"(c[j][0]), "=r"(c[j][1]), "=r"(c[j][2]), "=r"(c[j][3])
+#define FHE_STEP(step, ...)                                                                    \
+  asm volatile(                                                                                \
+      "wgmma.mma_async.sync.aligned.m64n32k32.s32.u8.u8 {%0, %1, %2, %3, %4, %5, %6, %7, %8, " \
+      "%9, %10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, " #step ";"               \
+      : __VA_ARGS__                                                                            \
+      : "r"(a[step][0]), "r"(a[step][1]), "r"(a[step][2]), "r"(a[step][3]),                    \
+        "l"((first + step * stride / 4) | Wide(16) << 32))
+  FHE_STEP(0, FHE_SET(0), FHE_SET(1), FHE_SET(2), FHE_SET(3));
+  FHE_STEP(1, FHE_SIXTEEN(0));
+#undef FHE_STEP
+#undef FHE_SET
+}
+
+// Products see what this thread wrote to shared memory before this, once a barrier has followed.
+FHE_DEVICE void publish_to_products() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 #undef FHE_SIXTEEN
 #undef FHE_FOUR
 
 #else
 constexpr bool kHasWarpgroups = false;
+
+FHE_DEVICE void publish_to_products() {}
 
 // Named only in discarded branches.
 FHE_DEVICE void init_bulk_barrier(Wide*, int) {}

@@ -61,13 +61,15 @@ def test_transforms_of_any_words(target, engine, log_n, rng):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("log_n", range(15, 18))
-def test_a_cluster_transforms_in_one_launch_and_other_cards_in_two(target, log_n, rng):
+@pytest.mark.parametrize(
+    ("ntt", "log_n"), [*(("butterfly", size) for size in (15, 16, 17)), ("int8", 16), ("fused", 16)]
+)
+def test_a_cluster_transforms_in_one_launch_and_other_cards_in_two(target, ntt, log_n, rng):
     params = insecure(0, log_n)
     primes = params.levels[0]
     words = residues(rng, primes, 70 if target == "gpu" else 1, 2, 1 << log_n)
     for clusters in (True, False):
-        ctx = seeded_context(params, target, {"clusters": clusters}, rotations=None)
+        ctx = seeded_context(params, target, {"clusters": clusters}, ntt=ntt, rotations=None)
         assert_same_words(
             reference(params),
             ctx,
@@ -81,11 +83,13 @@ def test_a_cluster_transforms_in_one_launch_and_other_cards_in_two(target, log_n
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("bconv", BCONV_ENGINES)
-def test_conversions_between_whole_transforms(target, bconv, rng):
+@pytest.mark.parametrize(
+    ("ntt", "bconv"), [*(("butterfly", bconv) for bconv in BCONV_ENGINES), ("fused", "int8")]
+)
+def test_conversions_between_whole_transforms(target, ntt, bconv, rng):
     for log_n in range(12, 18) if target == "gpu" else [12]:
-        params = insecure(2, log_n, dnum=2)
-        ctx = seeded_context(params, target, {"whole_from": 0}, bconv=bconv, keyswitch="klss")
+        params, engines = insecure(2, log_n, dnum=2), {"ntt": ntt, "bconv": bconv}
+        ctx = seeded_context(params, target, {"whole_from": 0}, keyswitch="klss", **engines)
         check_level(ctx, 2, 2 if target == "gpu" else 1, rng)
 
 

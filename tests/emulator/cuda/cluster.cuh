@@ -11,6 +11,7 @@ Word* in_block(int rank, Word* local);
 class Mailbox {
  public:
   static constexpr int kWords = 4;
+  static constexpr bool kExists = true;
 
   explicit Mailbox(Word*) {}
 

@@ -23,6 +23,7 @@ extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
 void __syncwarp();
+inline void __trap() { __builtin_trap(); }
 using std::max;
 using std::min;
 
@@ -49,7 +50,7 @@ inline Word pick_bytes(Word a, Word b, Word picks) {
 inline int warp_index() { return threadIdx.x >> 5; }
 inline void await_previous() {}
 inline void admit_next() {}
-void copy_quad_async(Word* to, const Word* from, bool last_use);
+void copy_quad_async(Word* to, const Word* from, bool last_use = false);
 inline uint4 load_fresh(const uint4* from) { return *from; }
 void await_copies();
 void commit_copies();
@@ -59,6 +60,7 @@ void await_copies_but() {
   await_copies_but(Batches);
 }
 inline void pin(Word&) {}
+inline void keep_order() {}
 inline int count_bits(Word x) { return __builtin_popcount(x); }
 void discard_line(const Word* line);
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
