@@ -233,12 +233,12 @@ struct Pipeline {
         FHE_UNROLL
         for (int i = 0; i < kTerms; i += 4)
           copy_quad_async(to + place(row, quad) + i * kRowWords,
-                          words_of(stage, i + row) + 4 * quad, false);
+                          words_of(stage, i + row) + 4 * quad);
         FHE_UNROLL
         for (int i = 0; i < kWeights; i += 4 * kThreads) {
           const int at = i + 4 * threadIdx.x;
           if (kWeights % (4 * kThreads) && at >= kWeights) break;
-          copy_quad_async(to + kWords + at, weights + at, false);
+          copy_quad_async(to + kWords + at, weights + at);
         }
       }
       commit_copies();
