@@ -242,7 +242,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "klss": lambda: (
         _grid("", read("klss"), "^(hybrid$|blocks|auto)")
         + "\n\n"
-        + _grid("", read("klss"), "engines")
+        + _grid("", read("klss"), "^(KLSS|hybrid),")
     ),
     "bootstraps": _bootstraps,
     "bootstrap details": _bootstrap_details,

@@ -146,6 +146,6 @@ def profile() -> Iterator[Profile]:
 
 
 def _operation(call: Call) -> str:
-    if call.kernel != "switch_key":
+    if not call.switches_key:
         return _OPERATIONS[call.kernel]
     return "multiply" if call.arguments["galois_inverse"] == 1 else "rotate or conjugate"

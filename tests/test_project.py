@@ -157,7 +157,7 @@ def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
     # A descriptor in an odd register is the assembler's fault, and traps; see csrc/cuda/ptx.cuh.
     assert not re.findall(r"LDGSTS.*desc\[UR\d*[13579]\]", listing)
     kernels = dict(text.split("\n", 1) for text in listing.split("Function : ")[1:])
-    for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product", "DMMA")]:
+    for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product|product_rows", "DMMA")]:
         assert sum(bool(re.search(engine, name)) for name in kernels) >= 10
         for name, code in kernels.items():
             exists = (architecture, instruction) != ("sm_75", "DMMA")

@@ -48,6 +48,8 @@ PYBIND11_MODULE(cuda, module) {
         return std::make_unique<Ring>(log_n, primes, roots, device, tuning, through(upload));
       }))
       .def("switch_key", &Ring::switch_key, WithoutGil())
+      .def("fuses_klss", &Ring::fuses_klss)
+      .def("switch_key_klss", &Ring::switch_key_klss, WithoutGil())
       .def("rotate_extended", &Ring::rotate_extended, WithoutGil())
       .def("use_stream", [](Ring& self, std::uintptr_t stream) { self.device.stream = stream; })
       .def("limit_shared_memory",

@@ -13,6 +13,35 @@ namespace fhe::cuda {
 // The strides spread the rows of a fragment over the banks.
 constexpr int kSourceStride = kColumnWords, kTargetStride = kColumnWords + 4;
 
+// The row after the sources gets v; see common/view.hpp. A row's padding holds its 2^48 / q.
+constexpr int kFractionAt = 128;
+
+// The sum behind v, at two positions for each of the block's first threads.
+class Overflow {
+ public:
+  FHE_DEVICE explicit Overflow(int sources)
+      : sum_{overflow_start(sources), overflow_start(sources)} {}
+
+  // Adds `count` rows, and writes v so far into the next if `write`.
+  FHE_DEVICE void add(Word* rows, int count, bool write) {
+    if (threadIdx.x >= kColumnTile / 2) return;
+    auto* at = reinterpret_cast<uint2*>(rows + threadIdx.x / 64 * kSegment) + threadIdx.x % 64;
+    _Pragma("unroll 4") for (int i = 0; i < count; i++, at += kSourceStride / 2) {
+      const Word fraction = rows[i * kSourceStride + kFractionAt];
+      sum_ = {sum_.x + mul_high(at->x, fraction), sum_.y + mul_high(at->y, fraction)};
+    }
+    if (write) *at = {sum_.x >> kFractionBits, sum_.y >> kFractionBits};
+  }
+
+ private:
+  uint2 sum_;
+};
+
+template <class T>
+FHE_DEVICE auto quads(T* first, int stride) {
+  return [=](int j) { return first + j * stride + 4 * lane_index(); };
+}
+
 // A conversion is made before the barrier that `run` must wait for, and starts loading its
 // constants.
 class CudaConversion {
@@ -61,6 +90,7 @@ template <class Unit>
 class TensorConversion {
   using Number = typename Unit::Number;
   static constexpr int kPairs = Unit::kPlanes / 2;
+  static constexpr bool kFp64 = std::is_same_v<Unit, Fp64>;
 
  public:
   static FHE_DEVICE int group_quads(int terms) { return (terms + 7) / 8 * kPairs * 32; }
@@ -87,6 +117,26 @@ class TensorConversion {
   static FHE_DEVICE int g() { return lane_index() >> 2; }
   static FHE_DEVICE int t() { return lane_index() & 3; }
 
+  // A plane of 15 bits is stored as the high word of its double, whose low word is zero.
+  static FHE_DEVICE Number constant(Word stored) {
+    if constexpr (kFp64)
+      return bit_cast<double>(uint2{0, stored});
+    else
+      return stored;
+  }
+
+  // Fp64::reduce in half the instructions, which a conversion has the registers for.
+  template <bool Many>
+  static FHE_DEVICE Word reduce(double low, double high, const Modulus& q) {
+    // Sixteen terms leave a high word below 4q.
+    if constexpr (!Many) return q.montgomery(q.fold(Fp64::total(low, high)));
+    constexpr Word kBias = Fp64::kBias >> 32;
+    uint2 upper = bit_cast<uint2>(high);
+    pin(upper.x);  // so that its shift and addition stay one multiplication
+    const Wide rest = Wide(upper.y - kBias) * q.two_to_47;
+    return q.montgomery(bit_cast<Wide>(low) + Wide(upper.x) * (1 << 15) + rest) - kBias;
+  }
+
   // `Held` steps of eight terms have their constants in registers, and `More` may follow.
   template <int Held, bool More>
   FHE_DEVICE void product(Word* out, const Word* in) const {
@@ -99,13 +149,12 @@ class TensorConversion {
       const auto add_terms = [&](int step, auto constants) {
         const auto* y = reinterpret_cast<const uint2*>(in + 8 * step * kSourceStride + at);
         const uint2 low = y[0], high = y[2 * kSourceStride];
-        const Number a[4] = {Unit::operand(low.x), Unit::operand(low.y), Unit::operand(high.x),
-                             Unit::operand(high.y)};
+        const Number a[4] = {Number(low.x), Number(low.y), Number(high.x), Number(high.y)};
         FHE_UNROLL
         for (int pair = 0; pair < kPairs; pair++) {
           const Quad w = constants(step * kPairs + pair);
-          mma(sums[2 * pair], a, Unit::operand(w.at[0]), Unit::operand(w.at[1]));
-          mma(sums[2 * pair + 1], a, Unit::operand(w.at[2]), Unit::operand(w.at[3]));
+          mma(sums[2 * pair], a, constant(w.at[0]), constant(w.at[1]));
+          mma(sums[2 * pair + 1], a, constant(w.at[2]), constant(w.at[3]));
         }
       };
       FHE_UNROLL
@@ -114,7 +163,10 @@ class TensorConversion {
         add_terms(step, [&](int i) { return load<Cache::Table>(matrix_ + 32 * i); });
       }
       const auto result = [&](int e) {
-        return Unit::reduce([&](int p) { return sums[p][e]; }, q_[e % 2]);
+        if constexpr (kFp64)
+          return reduce<More>(sums[0][e], sums[1][e], q_[e % 2]);
+        else
+          return Unit::reduce([&](int p) { return sums[p][e]; }, q_[e % 2]);
       };
       *reinterpret_cast<uint2*>(out + at) = {result(0), result(2)};
       *reinterpret_cast<uint2*>(out + at + kTargetStride) = {result(1), result(3)};

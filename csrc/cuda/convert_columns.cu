@@ -11,35 +11,6 @@
 namespace fhe::cuda {
 namespace {
 
-// The row after the sources gets v; see common/view.hpp. A row's padding holds its 2^48 / q.
-constexpr int kFractionAt = 128;
-
-// The sum behind v, at two positions for each of the block's first threads.
-class Overflow {
- public:
-  FHE_DEVICE explicit Overflow(int sources)
-      : sum_{overflow_start(sources), overflow_start(sources)} {}
-
-  // Adds `count` rows, and writes v so far into the next if `write`.
-  FHE_DEVICE void add(Word* rows, int count, bool write) {
-    if (threadIdx.x >= kColumnTile / 2) return;
-    auto* at = reinterpret_cast<uint2*>(rows + threadIdx.x / 64 * kSegment) + threadIdx.x % 64;
-    _Pragma("unroll 4") for (int i = 0; i < count; i++, at += kSourceStride / 2) {
-      const Word fraction = rows[i * kSourceStride + kFractionAt];
-      sum_ = {sum_.x + mul_high(at->x, fraction), sum_.y + mul_high(at->y, fraction)};
-    }
-    if (write) *at = {sum_.x >> kFractionBits, sum_.y >> kFractionBits};
-  }
-
- private:
-  uint2 sum_;
-};
-
-template <class T>
-FHE_DEVICE auto quads(T* first, int stride) {
-  return [=](int j) { return first + j * stride + 4 * lane_index(); };
-}
-
 // In place of a ColumnPass, for limbs that are coefficients already.
 struct NoPass {
   FHE_DEVICE explicit NoPass(const Tables&) {}

@@ -116,6 +116,38 @@ struct InnerProductArguments {
 };
 void launch_inner_product(Device&, ProductEngine, const InnerProductArguments&);
 
+// The same between row passes: from half-done `raised`, which is destroyed, to half-done `out`,
+// over 2^32.
+struct ProductRowsArguments {
+  Tables tables;
+  const Limb* basis;
+  View out, raised, key;
+  Indices digits, parts;
+  bool on_tensor_cores;
+};
+bool fits_product_rows(const Device&, int digits, int parts);
+void launch_product_rows(Device&, const ProductRowsArguments&);
+
+// KLSS's conversion of the sums x back from `width` auxiliary primes, and ModDown's conversion from
+// the `removed` primes. backend/protocol.py describes the jobs. `addends`, over 2^32, are added to
+// the first removed primes. All are half-done. The engine is one of the tensor cores'.
+struct RecoverArguments : ConvertArguments {
+  int job_count, width;
+  LimbList removed;
+  View addends;
+};
+bool fits_recover_columns(const Device&, int width, int removed);
+void launch_recover_columns(Device&, ProductEngine, const RecoverArguments&);
+
+// SwitchRowsArguments with no key product: only the unswitched parts of a, or of a times b.
+struct UnswitchedRowsArguments {
+  Tables tables;
+  LimbList limbs;
+  View out, a, b, lowered;
+  Word galois_inverse;
+};
+void launch_unswitched_rows(Device&, const UnswitchedRowsArguments&);
+
 struct RotatedSumsArguments {
   const Limb* basis;
   int log_n;

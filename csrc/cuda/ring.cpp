@@ -166,6 +166,57 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
       {tables_, list(down.targets), out, a, b, raised, key, lowered, galois_inverse, digits});
 }
 
+bool Ring::fuses_klss(int width, int removed) const {
+  return tuning_.rows == NttEngine::Butterfly && tuning_.columns == NttEngine::Butterfly &&
+         tuning_.conversion != ProductEngine::Cuda && fits_recover_columns(device, width, removed);
+}
+
+void Ring::switch_key_klss(const Conversion& up, const Basis& basis, const Conversion& recovery,
+                           const Conversion& down, View out, View a, View b, View key,
+                           const Indices& digits, const Indices& parts, Word galois_inverse,
+                           bool on_tensor_cores, View space) {
+  const int width = basis.on_device.size;
+  require(fuses_klss(width, down.sources.size), "this KLSS key switch cannot be fused");
+  const auto& removed = down.plan.sources;
+  const auto is_dropped = [&](const Limb& limb) { return limb.origin < up.sources.size; };
+  const int dropped = int(std::count_if(removed.begin(), removed.end(), is_dropped));
+  Scratch scratch(space, n);
+  const View raised = scratch.take(width, out.items, digits.size);
+  const View sums = scratch.take(width, out.items, parts.size);
+  const View addends = scratch.take(dropped, out.items, 2);
+  const View lowered = scratch.take(out.limbs, out.items, 2);
+
+  // ModUp to the auxiliary primes.
+  const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
+  convert_columns(up, raised, switched, b.data ? Form::HalfDoneMontgomery : Form::HalfDone);
+  // The key product, between row passes.
+  const bool in_one = fits_product_rows(device, digits.size, parts.size);
+  if (in_one) {
+    launch_product_rows(device, {tables_, basis.on_device.data.get(), sums, raised, key, digits,
+                                 parts, on_tensor_cores});
+  } else {
+    launch_forward_rows(device, tuning_.rows,
+                        {tables_, list(basis.on_device), raised, digits.size});
+    inner_product(basis, sums, raised, {}, key, digits, parts, on_tensor_cores);
+    launch_inverse_rows(device, tuning_.rows, {tables_, list(basis.on_device), sums, sums, {}});
+  }
+  // Back from the auxiliary primes, with ModDown's conversion.
+  if (dropped) {
+    launch_unswitched_rows(device,
+                           {tables_, {down.sources.data.get(), dropped}, addends, a, b, {}, 1});
+  }
+  launch_recover_columns(
+      device, tuning_.conversion,
+      {{tables_, recovery.jobs.data.get(), recovery.sources.data.get(), recovery.targets.data.get(),
+        recovery.matrices.data.get(), lowered, sums, true, in_one},
+       recovery.jobs.size,
+       width,
+       list(down.sources),
+       addends});
+  // The end of ModDown, and the automorphism.
+  launch_unswitched_rows(device, {tables_, list(down.targets), out, a, b, lowered, galois_inverse});
+}
+
 void Ring::rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
                            View plus, View key, const Indices& digits, Word galois_inverse,
                            View space) {

@@ -47,6 +47,11 @@ class Ring : public RingShape {
   void gemm(const Basis& basis, const Gemm& op, int engine, View scratch);
   void switch_key(const Conversion& up, const Conversion& down, View out, View a, View b, View key,
                   const Indices& digits, Word galois_inverse, View scratch);
+  bool fuses_klss(int width, int removed) const;
+  void switch_key_klss(const Conversion& up, const Basis& basis, const Conversion& recovery,
+                       const Conversion& down, View out, View a, View b, View key,
+                       const Indices& digits, const Indices& parts, Word galois_inverse,
+                       bool on_tensor_cores, View scratch);
   void rotate_extended(const Conversion& up, const Basis& basis, View out, View x, View own,
                        View plus, View key, const Indices& digits, Word galois_inverse,
                        View scratch);

@@ -1,7 +1,7 @@
 // Row passes on their own, with the word-by-word work on their transformed side.
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
-#include "cuda/row_block.cuh"
+#include "cuda/row_parts.cuh"
 
 namespace fhe::cuda {
 namespace {
@@ -54,6 +54,42 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
                        args.galois_inverse, shared_memory() + kExchangeWords);
 }
 
+// KLSS's switch_rows, whose key product is added elsewhere. First for the primes that a rescale
+// drops; then, as `Final`, for those that remain.
+template <bool Final>
+__global__ void __launch_bounds__(kRowThreads, resident_blocks<Butterfly>(kRowThreads, 64))
+    unswitched_rows(const UnswitchedRowsArguments args) {
+  const RowBlock<Butterfly> block(args.tables, args.limbs.limbs);
+  RowQueue<Butterfly> queue(block.pass, shared_memory() + kExchangeWords);
+  const auto load_part = [&](Words& v, const View& view, int part) {
+    block.pass.load_values<Cache::Once>(v, view.at(block.limb.origin, block.item, part));
+  };
+  Words x = {}, second = {};
+  take_turn();
+  if constexpr (Final) queue.request_columns(args.lowered.at(block.index, block.item, 0));
+
+  // (a0 b0, a0 b1 + a1 b0), or all parts of a but the last.
+  if (block.limb.origin >= 0 && args.b.data) {
+    Words a0, a1, b0, b1;
+    load_part(a0, args.a, 0);
+    load_part(b0, args.b, 0);
+    load_part(a1, args.a, 1);
+    load_part(b1, args.b, 1);
+    FHE_UNROLL
+    for (int i = 0; i < 16; i++) {
+      x[i] = block.q.montgomery(Wide(a0[i]) * b0[i]);
+      second[i] = block.q.montgomery(Wide(a0[i]) * b1[i] + Wide(a1[i]) * b0[i]);
+    }
+  } else if (block.limb.origin >= 0) {
+    load_part(x, args.a, 0);
+    if (args.a.parts == 3) load_part(second, args.a, 1);
+    const auto reduce = [&](int, int, Word& word) { word = block.q.montgomery(Word(0), word); };
+    each_word(x, reduce);
+    each_word(second, reduce);
+  }
+  finish_parts<Final>(block, queue, args, x, second);
+}
+
 }  // namespace
 
 void launch_inverse_rows(Device& device, NttEngine engine, const InverseRowsArguments& args) {
@@ -78,6 +114,12 @@ void launch_divide_rows(Device& device, NttEngine engine, const DivideRowsArgume
     launch(device, divide_rows<typename decltype(tag)::Type>, grid, kRowThreads,
            kExchangeWords + kRowTile, args);
   });
+}
+
+void launch_unswitched_rows(Device& device, const UnswitchedRowsArguments& args) {
+  launch(device, args.lowered.data ? unswitched_rows<true> : unswitched_rows<false>,
+         row_grid(args.tables, args.limbs.size, args.out.items, 1), kRowThreads,
+         kExchangeWords + RowQueue<Butterfly>::kWords, args);
 }
 
 }  // namespace fhe::cuda

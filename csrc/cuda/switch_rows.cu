@@ -4,8 +4,7 @@
 // Library Designed for GPU Architectures".
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
-#include "cuda/row_block.cuh"
-#include "cuda/row_queue.cuh"
+#include "cuda/row_parts.cuh"
 
 namespace fhe::cuda {
 namespace {
@@ -140,21 +139,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
     queue.request_columns(lowered(0));
   }
 
-  // Each part finishes ModDown and takes the automorphism, or starts ModDown's inverse transform.
-  _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
-    Word* out = args.out.at(block.index, block.item, part);
-    if constexpr (Final) {
-      Words v;
-      queue.take_columns(v);
-      if (part == 0) queue.request_columns(lowered(1));
-      block.store_quotient(out, x, block.limb.montgomery_factor, v, args.galois_inverse,
-                           queue.spare());
-    } else {
-      each_word(x, [&](int, int, Word& word) { word = block.q.below_2q(word); });
-      block.pass.inverse(x, out);
-    }
-    each_word(x, [&](int j, int e, Word& word) { word = second[4 * j + e]; });
-  }
+  finish_parts<Final>(block, queue, args, x, second);
 }
 
 // A giant step of BSGS: a rotation whose result stays modulo QP.

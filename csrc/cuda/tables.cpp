@@ -1,6 +1,7 @@
 #include "cuda/tables.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
 
 #include "common/roots.hpp"
@@ -134,6 +135,12 @@ class TableBuilder {
   Roots roots_;
 };
 
+Word high_word(double x) {
+  Wide bits;
+  std::memcpy(&bits, &x, sizeof bits);
+  return Word(bits >> 32);
+}
+
 // The group of targets from `first`, with zeros beyond the job's edges.
 void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job& job, int first,
                   ProductEngine engine) {
@@ -143,8 +150,9 @@ void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job&
     if (target >= job.targets || term >= terms) return 0;
     const Modulus& q = plan.targets[job.first_target + target].q;
     const Word constant = plan.matrix[job.first_entry + target * terms + term];
-    return engine == ProductEngine::Cuda ? q.mul(constant, q.radix)
-                                         : plane_of(engine, constant, plane, q);
+    if (engine == ProductEngine::Cuda) return q.mul(constant, q.radix);
+    const Word bits = plane_of(engine, constant, plane, q);
+    return engine == ProductEngine::Fp64 ? high_word(bits) : bits;
   };
   if (engine == ProductEngine::Cuda) {
     for (int term = 0; term < terms; term++) {

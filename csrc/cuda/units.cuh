@@ -41,7 +41,11 @@ struct Fp64 {
     return q.montgomery(low + (Wide(Word(high)) << 15) + (high >> 32) * q.two_to_47);
   }
 
- private:
+  // The total itself, if it is below 2^64. The shift drops the upper plane's bias.
+  static FHE_DEVICE Wide total(double low, double high) {
+    return bit_cast<Wide>(low) + (bit_cast<Wide>(high) << 15) - kBias;
+  }
+
   static constexpr Wide kBias = Wide(0x433) << 52;
 };
 

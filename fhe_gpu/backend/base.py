@@ -108,6 +108,10 @@ class Backend(Watched):
         """Kernel calls as one."""
         return lambda: [launch.call.run(self._native) for launch in launches]
 
+    def fuses_klss(self, width: int, removed: int) -> bool:
+        """As in the protocol of the fused kernels."""
+        return False
+
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         """Whether a key product of this shape should run on FP64 tensor cores."""
         return False

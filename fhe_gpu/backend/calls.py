@@ -36,6 +36,10 @@ class Call(NamedTuple):
         """Whether an item of the result depends on other items of an operand."""
         return self.kernel in ("gather", "gemm")
 
+    @property
+    def switches_key(self) -> bool:
+        return self.kernel in ("switch_key", "switch_key_klss")
+
     def written(self) -> list[Array]:
         return [x for name, x in self.arguments.items() if name in ("out", "scratch")]
 
@@ -71,9 +75,8 @@ class Call(NamedTuple):
                 return blocks.divide(given["plan"].jobs[0], shape[2])
             case "inner_product":
                 return blocks.inner_product(shape[0], len(given["digits"]), shape[2])
-            case "switch_key":
-                parts = given["a"].shape[2] if given["b"] is None else 4
-                return blocks.switch_key(given["up"].jobs, given["down"].jobs[0], parts)
+            case "switch_key" | "switch_key_klss":
+                return self._switch_key(blocks)
             case "rotate_extended":
                 return blocks.rotate_extended(given["up"].jobs)
             case "rotated_sums":
@@ -90,6 +93,14 @@ class Call(NamedTuple):
     def _limbs(self, *arrays: Array) -> float:
         """For each item, so that one which is broadcast counts as read once."""
         return float(sum(x.nbytes for x in arrays) / (4 * self.out.shape[-1] * self.items))
+
+    def _switch_key(self, blocks: Blocks) -> list[Block]:
+        given = self.arguments
+        up, down = given["up"].jobs, given["down"].jobs[0]
+        parts = given["a"].shape[2] if given["b"] is None else 4
+        if self.kernel == "switch_key":
+            return blocks.switch_key(up, down, parts)
+        return blocks.switch_key_klss(up, given["recovery"].jobs, len(given["parts"]), parts)
 
     def _rotated_sums(self, blocks: Blocks) -> list[Block]:
         given, (limbs, _, parts, _) = self.arguments, self.out.shape

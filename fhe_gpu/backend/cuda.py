@@ -237,6 +237,9 @@ class CudaBackend(Backend):
 
         return seconds
 
+    def fuses_klss(self, width: int, removed: int) -> bool:
+        return self.kernels.fuses_klss(width, removed)
+
     def prefers_tensor_product(self, items: int, digits: int, parts: int) -> bool:
         return fragment_fill(items, digits, parts) >= self._fp64_fill
 

@@ -205,6 +205,32 @@ class FusedKernels(Kernels, Protocol):
         ``add`` of the other parts and ``divide``, in five kernels.
         """
 
+    def fuses_klss(self, width: int, removed: int) -> bool:
+        """Whether ``switch_key_klss`` runs with that many auxiliary and removed primes."""
+
+    def switch_key_klss(
+        self,
+        up: Conversion,
+        basis: Basis,
+        recovery: Conversion,
+        down: Conversion,
+        out: Array,
+        a: Array,
+        b: Array,
+        key: Array,
+        digits: bytes,
+        parts: bytes,
+        galois_inverse: int,
+        on_tensor_cores: bool,
+        scratch: Array,
+    ) -> None:
+        """``switch_key`` with the key product modulo the auxiliary primes of ``basis``.
+
+        Each job of ``recovery`` starts from one key block's sums. The first jobs give the y_i of
+        ``down``, short of the unswitched parts. The others give what ``down`` subtracts from those
+        parts. After the sums, their sources stand for the sums' v and for the y_i.
+        """
+
     def rotate_extended(
         self,
         up: Conversion,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..cost import Card, Job, Timeline
 from ..params import Primes
+from ..params.digits import MAX_CONVERTED
 from .base import MOST_SCRATCH, Backend
 from .calls import Call, Intercepted
 from .graph import inside_jit
@@ -68,6 +69,9 @@ class TraceBackend(Backend):
 
     def _note(self, call: Call) -> None:
         call.add_to(self.timeline, lambda x: x.allocation.serial, inside_jit.get())
+
+    def fuses_klss(self, width: int, removed: int) -> bool:
+        return width + 1 + removed <= MAX_CONVERTED
 
     def allocate(self, shape: tuple[int, ...], dtype: type) -> Array:
         size = np.dtype(dtype).itemsize

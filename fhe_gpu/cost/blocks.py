@@ -8,6 +8,8 @@ Job = tuple[int, int]  # the sources and targets of one base conversion
 _ROW_PASS = 4.5  # butterflies for each word, with the twist
 _ROW_TABLES = 0.375  # limbs, for each prime
 _WARPS = 16  # that share a column tile's limbs
+_ROW_TILES = 53.5  # that a block's shared memory holds
+_FRAGMENT = 256  # products' worth of instructions in KLSS, for one position of four items
 
 
 class Block(NamedTuple):
@@ -78,6 +80,37 @@ class Blocks(NamedTuple):
             self._then_two_passes(last._replace(results=2 * kept), kept),
         ]
 
+    def switch_key_klss(
+        self, up: Sequence[Job], recovery: Sequence[Job], sums: int, parts: int
+    ) -> list[Block]:
+        """``sums`` is two for each key block, and ``parts`` is as in ``switch_key``."""
+        limbs, width = sum(sources for sources, _ in up), up[0][1]
+        kept = sum(targets for sources, targets in recovery if sources > width)
+        dropped = max(limbs - kept, 0)  # less any primes that the rescale adds
+        read = parts - (parts < 4)
+
+        def unswitched(primes: int) -> Block:
+            both = 2 * primes
+            tables, products = primes * _ROW_TABLES, both + primes * (2 + read)
+            return Block(primes * read, 0, both, tables, both * _ROW_PASS, products, passes=2)
+
+        # The jobs follow one another, and the two in the middle may share their inverse passes.
+        sources = 2 * (width * max(len(recovery) - 1, sums // 2) + dropped)
+        columns = Block(
+            scratch=sources + 2 * kept,
+            butterflies=(sources + 2 * kept) * self._column_pass,
+            products=2 * (sources + kept),
+            terms=2 * sum((s + 1) * t for s, t in recovery),
+            passes=sum(-(-width // _WARPS) + -(-t // _WARPS) for _, t in recovery),
+        )
+        return [
+            *self._half_converted(up, 1, factors=1 + (parts == 4)),
+            *self._product_rows(width, len(up), sums),
+            *[self.scaled(unswitched(dropped))] * bool(dropped),
+            self.scaled(columns),
+            self.scaled(unswitched(kept)._replace(results=2 * kept)),
+        ]
+
     def rotate_extended(self, up: Sequence[Job]) -> list[Block]:
         extended, limbs = sum(up[0]), sum(sources for sources, _ in up)
         product = self._key_product(extended, limbs, len(up), 1)
@@ -118,6 +151,21 @@ class Blocks(NamedTuple):
                 passes=max(-(-s // _WARPS) + -(-t // _WARPS) for s, t in jobs),
             )
         )
+
+    def _product_rows(self, limbs: int, digits: int, sums: int) -> list[Block]:
+        """A key product between row passes: one launch if it fits, or else three."""
+        key = limbs * digits * sums
+
+        def rows(count: int, trips: int) -> Block:
+            words = limbs * count
+            return Block(0, 0, trips * words, limbs * _ROW_TABLES, words * _ROW_PASS)
+
+        if 4 * max(digits, sums) + digits * sums / 8 <= _ROW_TILES:
+            products = limbs * _FRAGMENT * -(-self.items // 4) / self.items
+            block = rows(digits + sums, 1)._replace(products=products, passes=(digits + sums) / 2)
+            return [self.scaled(block._replace(constants=key + 2 * block.constants))]
+        product = self.inner_product(limbs, digits, sums)
+        return [self.scaled(rows(digits, 2)), *product, self.scaled(rows(sums, 2))]
 
     @staticmethod
     def _key_product(limbs: int, owned: int, digits: int, parts: int) -> Block:

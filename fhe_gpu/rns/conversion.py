@@ -74,7 +74,8 @@ class ModDown:
         sources |= {q: limb(q, origin[q], numerator) for q in special}
         targets = {q: limb(q, i, numerator * pow(divisor, -1, q)) for i, q in enumerate(after)}
         inverses = {q: pow(p * divisor, -1, q) for q in after}
-        self.plan = ring.kernels.conversion([conversion(sources, targets, inverses)])
+        self.spec = conversion(sources, targets, inverses)
+        self.plan = ring.kernels.conversion([self.spec])
         self.scratch_limbs = self.plan.scratch_limbs + len(after)
         self._shortcut = ring.backend.shortcuts.divide(self.plan, self.scratch_limbs)
 

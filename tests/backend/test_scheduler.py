@@ -44,7 +44,7 @@ def replayed(ctx, function, *inputs):
 
 
 def switches(launches):
-    return [launch.call.items for launch in launches if launch.call.kernel == "switch_key"]
+    return [launch.call.items for launch in launches if launch.call.switches_key]
 
 
 @pytest.fixture
@@ -68,6 +68,13 @@ def test_independent_switches_with_one_key_become_a_batch(target, scheduler, rng
 
     found = switches(replayed(ctx, function, *inputs))
     assert found == ([4, 4, 4] if scheduler else [1, 1, 1, 2, 2, 2, 1, 1, 1])
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_so_do_those_of_klss(target, rng):
+    ctx = replaying(target, insecure(1), keyswitch="klss")
+    inputs = [ctx.encrypt(rng.random(8)) for _ in "xy"]
+    assert switches(replayed(ctx, lambda *xs: [(x + 1).rotate(1) + x for x in xs], *inputs)) == [2]
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])

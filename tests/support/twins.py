@@ -50,6 +50,8 @@ class EmulatedBackend(Backend):
         memory = partial(np.empty, dtype=np.uint8), np.ndarray, np.uint32
         self._use(ring, cuda.Shortcuts(ring, threading.RLock(), lambda: True, *memory))
 
+    fuses_klss = CudaBackend.fuses_klss
+
     def prefers_tensor_product(self, items, digits, parts):
         return not self.fuses
 

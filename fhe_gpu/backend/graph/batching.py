@@ -25,12 +25,12 @@ def batched(calls: Sequence[Call], scratch_bytes: int) -> list[Call]:
             ancestors[-1] |= ancestors[j] | 1 << j
     alike: dict[Hashable, int] = {}
     for i, call in enumerate(calls):
-        if call.kernel == "switch_key":
+        if call.switches_key:
             alike[_kind(call)] = alike.get(_kind(call), 0) | 1 << i
 
     def with_partners(first: int, left: int) -> tuple[int, Call]:
         group, merged, homes = 1 << first, calls[first], _Homes()
-        if merged.kernel == "switch_key":
+        if merged.switches_key:
             free = (i for i in _members(alike[_kind(merged)] & left) if not ancestors[i] & group)
             for i in itertools.islice(free, _MOST_TRIED):
                 members = [calls[j] for j in _members(group | 1 << i)]
@@ -87,7 +87,7 @@ def _joined(calls: list[Call], scratch_bytes: int) -> tuple[Call, _Homes] | None
         if (view := _as_one(operands, counts, homes)) is None:
             return None
         arguments[name] = view
-    return Call("switch_key", arguments), homes
+    return Call(calls[0].kernel, arguments), homes
 
 
 def _as_one(operands: list[Any], counts: list[int], homes: _Homes) -> View | None:
