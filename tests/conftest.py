@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 import pytest
+from support.randomness import repeatable
 
 import fhe_gpu as fhe
 from fhe_gpu.backend import devices
@@ -10,6 +11,15 @@ from fhe_gpu.backend.gpus import find_gpu
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that would skip")
+    parser.addoption("--seed", type=int, default=0, help="of the tests' keys and noise")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    if item.get_closest_marker("system_randomness"):
+        return (yield)
+    with repeatable(item.config.getoption("--seed")):
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -56,8 +56,11 @@ class EmulatedBackend(Backend):
         return not self.fuses
 
 
-def seeded_context(params, target, tuning=None, rotations=(3,), **options):
-    """On "cpu", "gpu" or one of the emulators. Equal arguments give equal keys."""
+def seeded_context(params, target, tuning=None, rotations=(3,), own_keys=False, **options):
+    """On "cpu", "gpu" or one of the emulators. Equal arguments give equal keys.
+
+    An emulator takes long over keys, so the CPU makes them unless ``own_keys`` is set.
+    """
 
     def open_backend(_, log_n, primes, engines):
         chosen = replace(Tuning().overridden(engines), **tuning or {})
@@ -73,9 +76,18 @@ def seeded_context(params, target, tuning=None, rotations=(3,), **options):
     else:
         with mock.patch("fhe_gpu.ckks.evaluator.open_backend", open_backend):
             ctx = fhe.Context(params, **options)
-    if rotations is not None:
+    if rotations is not None and (own_keys or target not in EMULATORS):
         with seeded():
             ctx.keygen(rotations=rotations)
+    elif rotations is not None:
+        made, key_set = (
+            seeded_context(params, "cpu", None, rotations)._evaluator,
+            ctx._evaluator.key_set,
+        )
+        keys = made.keys.named
+        with mock.patch.object(key_set, "kept", lambda name, *_: replace(keys[name])):
+            key_set.add({name: key.level for name, key in keys.items()}, lambda *_: ())
+        ctx._evaluator.join(made.identity)
     return ctx
 
 
