@@ -33,9 +33,16 @@ def measure() -> dict[str, Any]:
         {"slots": 256},
         {"slots": 16},
         {"passes": 2},
+        {"level": 6},
+        {"bits": 14},
+        {"bits": 14, "level": 6},
+        {"bits": 14, "level": 8, "slim": True},
     ):
-        ((name, value),) = options.items()
-        results[f"{name}={value}"] = Setting(**options).summary()
+        setting = Setting(**options)
+        row = results[", ".join(f"{name}={x}" for name, x in options.items())] = setting.summary()
+        if "level" in options:
+            row["complex, batch of 8, ms each"] = setting.milliseconds(complex, 8)
+        del setting
     return results
 
 
@@ -46,7 +53,7 @@ class Setting:
         self.ctx = fhe.Context(params, "cuda", progress=False)
         self.boot = fhe.Bootstrapper(self.ctx, **options)
         self.secret = self.ctx.keygen(self.boot)
-        self.rng = np.random.default_rng(0)
+        self.rng, self.bits = np.random.default_rng(0), options.get("bits", 15)
 
     def uniform(self, kind: type = complex, batch: int = 1) -> Any:
         return self.rng.uniform(-1, 1, (batch, self.boot.slots * (1 + (kind is complex)))).view(
@@ -61,7 +68,7 @@ class Setting:
         calls = []
         for values in (self.uniform(kind, batch) for _ in range(SETS)):
             calls.append(partial(self.boot, self.encrypt(values)))
-            require_precision(self.secret.decrypt(calls[-1]()), values, 15)
+            require_precision(self.secret.decrypt(calls[-1]()), values, self.bits)
         return round(
             microseconds(calls, rounds, length=20 if batch == 1 else SETS) / 1000 / batch, 2
         )

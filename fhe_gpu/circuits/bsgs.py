@@ -31,7 +31,7 @@ from ..ckks.layout import Layout
 from ..cost.ratios import GIANT_STEP
 from ..errors import KeyMismatchError
 from ..params import Parameters
-from ..params.access import scales, special_at
+from ..params.access import key_level, scales, special_at
 from ..progress import Progress, silent
 from ..rns import SwitchKey
 from ..rns.hoisting import ExtendedPlaintexts, Rotation, log_run_of
@@ -173,7 +173,7 @@ def key_routes(evaluator: Evaluator, plan: BsgsPlan, slots: int, level: int) -> 
     Raises:
         MissingKeyError: the evaluator's keys cannot make a step.
     """
-    keys = evaluator.keys
+    keys, level = evaluator.keys, key_level(evaluator.params, level)
 
     def to(steps: Iterable[int]) -> list[list[SwitchKey]]:
         return [keys.route(step, slots, level) for step in steps]

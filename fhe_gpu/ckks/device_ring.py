@@ -11,7 +11,9 @@ from ..backend import Backend
 from ..backend.shortcuts import Shortcut
 from ..params import Parameters
 from ..params.access import scales
+from ..params.chain import Levels
 from ..params.digits import MAX_CONVERTED
+from ..params.side_chain import SideChain
 from ..rlwe import Encryptor
 from ..rns import KeySwitcher, Klss, KlssShape, Ring
 from ..rns.conversion import ModDown, missing_from
@@ -26,13 +28,19 @@ class DeviceRing:
     """Tables, the encoder and each level's plans. Plaintexts and encoded diagonals belong to it."""
 
     def __init__(self, params: Parameters, backend: Backend, klss: KlssShape | None = None) -> None:
-        self.params, self.backend = params, backend
+        self.params, self.backend, self._klss = params, backend, klss
         self.ring = Ring(backend)
         self.hoisting = Hoisting(self.ring, params)
         self.switcher: KeySwitcher = Klss(self.ring, params, klss) if klss else self.hoisting
         self.encoder = Encoder(backend)
         self.encryptor = Encryptor(self.ring, params)
         self._cache: Callable[[], RingCache | None] = lambda: None
+
+    def side_chain(self, levels: Levels) -> "DeviceRing":
+        """With other levels, which the same key sets serve."""
+        other = DeviceRing(SideChain(self.params, levels), self.backend, self._klss)
+        other.encoder = self.encoder
+        return other
 
     def cache(self) -> RingCache:
         """What each owner, such as a program, has encoded for this ring.

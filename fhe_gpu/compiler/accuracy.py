@@ -58,6 +58,10 @@ def rounding_noise(params: Parameters, slots: int) -> float:
     return _deviation(params.scale_bits, params.log_n, slots) * math.sqrt(params.parties)
 
 
+def bootstrap_passes(params: Parameters) -> int:
+    return 1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
+
+
 def bootstrap_error(params: Parameters) -> float:
     return Setting.of(params.scale_bits, params.log_n, True).noise
 

@@ -28,14 +28,16 @@ _A_SPARE_LEVEL = 0.4  # of what it takes to make one, so that none is bought for
 class Prices(NamedTuple):
     step: Callable[[Step], Array]  # by level
     bootstrap: Callable[[Step, int], float]  # of so many vectors like the step's
+    shares: Array = None  # of that, by the level of its result, if it is fitted to that
 
     @classmethod
-    def modelled(cls, params: Parameters) -> "Prices":
+    def modelled(cls, params: Parameters, shares: Array = None) -> "Prices":
         return cls(
             lambda step: costs.step_seconds(params, step),
             lambda step, count: (
                 _ITS_NOISE * costs.bootstrap_seconds(params, step.slots, count, step.is_complex)
             ),
+            shares,
         )
 
 
@@ -86,7 +88,9 @@ def levels_of(circuit: Circuit, inputs: Sequence[int], fresh: dict[int, int]) ->
     return levels
 
 
-def _reach(circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int], depth: int) -> list[int]:
+def _reach(
+    circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int], depth: int, start: int
+) -> list[int]:
     """The highest level that each result can have.
 
     Raises:
@@ -105,7 +109,7 @@ def _reach(circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int], depth
         if step.op == "checkpoint":
             before = level_before(step)
             level, cause = (
-                (depth, None) if before is not None and level >= before else (level, step)
+                (depth, None) if before is not None and level >= start + before else (level, step)
             )
         reach.append(level)
         causes.append(cause)
@@ -139,6 +143,7 @@ def cheapest(
     depth: int,
     prices: Prices,
     spare: bool = False,
+    start: int = 0,
 ) -> Choice:
     """The bootstraps that give the least time.
 
@@ -146,21 +151,22 @@ def cheapest(
         inputs: the level of each.
         wanted: the least level of each output.
         spare: more levels are of use to whatever follows.
+        start: the level at which a bootstrap starts.
     """
-    steps, reach = circuit.steps, _reach(circuit, inputs, wanted, depth)
+    steps, reach = circuit.steps, _reach(circuit, inputs, wanted, depth, start)
     natural, columns = levels_of(circuit, inputs, {}), _columns(circuit)
     allowed = {
-        i: before
+        i: start + before
         for i, step in enumerate(steps)
         if step.op == "checkpoint"
         and (before := level_before(step)) is not None
-        and before <= reach[step.sources[0]]
+        and start + before <= reach[step.sources[0]]
         and natural[i] < depth
     }
     # A level costs a share of the cheapest bootstrap that makes it, unless the value has it anyway.
     a_level = np.zeros(len(steps))
     for i, step in enumerate(steps):
-        own = prices.bootstrap(step, step.vectors) / depth if i in allowed else 0
+        own = prices.bootstrap(step, step.vectors) / (depth - start) if i in allowed else 0
         earlier = max((a_level[j] for j in step.sources), default=0)
         a_level[i] = min(own, earlier) or own or earlier
 
@@ -186,6 +192,7 @@ def cheapest(
             looseness = 1 + _A_LOST_BIT * math.log2(max(interval.radius / interval.stated, 1))
             alone, beside = (prices.bootstrap(step, step.vectors + n) for n in (0, 1))
             price = np.where(waiting, beside - prices.bootstrap(step, 1), alone) * looseness
+            price = price if prices.shares is None else price * prices.shares[levels]
             states, seconds = np.r_[states, states], np.r_[seconds, seconds + price]
             states[:count, 0], states[count:, 0] = 0, (waiting + step.vectors) % 2
             levels, following = np.r_[levels, np.full(count, allowed[i])], i

@@ -67,6 +67,22 @@ class Checkpoint(NamedTuple):
     masked: bool = False  # the other slots hold anything, and must be cleared first
 
 
+class Kind(NamedTuple):
+    """The options of a bootstrapper."""
+
+    slots: int
+    slim: bool = False
+    level: int | None = None
+    bits: int | None = None
+
+
+class Bootstrap(NamedTuple):
+    bound: int
+    level: int  # that it needs
+    kind: Kind
+    is_large: bool  # unlike a few sums or variances, whose errors reach many elements each
+
+
 class Step(NamedTuple):
     """``detail`` is the input's number, the plain operand, the rotation, the indices, or so on."""
 

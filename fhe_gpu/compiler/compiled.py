@@ -1,20 +1,30 @@
 """The compiler's result, and its price."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from ..circuits.approximation import require_precision_for_signs
+from ..circuits.bootstrap.chain import chain_of, highest_level
+from ..circuits.bootstrap.variant import Variant
+from ..errors import DepthError
 from ..params import Parameters
 from . import costs
-from .accuracy import Trail
+from .accuracy import Trail, bootstrap_passes
 from .bootstraps import Prices, cheapest
+from .costs import bootstrap_variant
+from .fitting import fitted
 from .lowering import Lowered
 from .schedule import Schedule, scheduled, with_bootstraps
 
 
 class Compiled:
     """A circuit with its parameters, the checkpoints that bootstrap, and its outputs' levels.
+
+    Args:
+        slim: the order of all its bootstraps.
+        bits: that bootstraps of large tensors keep. By default, all that they can.
 
     Raises:
         DepthError: they do not fit together.
@@ -26,26 +36,57 @@ class Compiled:
         params: Parameters,
         checkpoints: Sequence[int],
         output_levels: Sequence[int],
+        slim: bool = False,
+        bits: int | None = None,
     ) -> None:
         self.circuit, self.inputs, self.outputs, self.trail = lowered
         self.params, self.checkpoints, self.output_levels = params, checkpoints, output_levels
+        self.slim, self.bits = slim, bits
         if self.circuit.steep:
             require_precision_for_signs(self.circuit.steep, params)
-        circuit = with_bootstraps(self.circuit, checkpoints, one_size=True)
-        self.schedule: Schedule = scheduled(circuit, output_levels, params.depth)
+        start, end = _span(params, slim)
+        circuit = with_bootstraps(self.circuit, checkpoints, True, start)
+        schedule = scheduled(circuit, output_levels, end)
+        outputs = dict(zip(circuit.outputs, output_levels, strict=True))
+        self.schedule: Schedule = fitted(schedule, params, outputs, bits)
 
     def __getstate__(self) -> dict[str, Any]:
         """The trail refers to the graph, which only the compiler needs."""
         return self.__dict__ | {"trail": Trail({}, {}, {})}
 
+    @property
+    def lowered(self) -> Lowered:
+        return Lowered(self.circuit, self.inputs, self.outputs, self.trail)
+
+    @property
+    def bootstrap_slots(self) -> int:
+        return max((self.circuit.steps[i].slots for i in self.checkpoints), default=0)
+
     @classmethod
-    def cheapest(cls, lowered: Lowered, params: Parameters, levels: Sequence[int]) -> "Compiled":
+    def cheapest(
+        cls, lowered: Lowered, params: Parameters, levels: Sequence[int], slim: bool = False
+    ) -> "Compiled":
         """With bootstraps where they give the least time, if the parameters have any."""
         if not params.bootstrap:
             return cls(lowered, params, (), levels)
-        inputs = [params.depth] * len(lowered.inputs)
-        choice = cheapest(lowered.circuit, inputs, levels, params.depth, Prices.modelled(params))
-        return cls(lowered, params, choice.checkpoints, levels)
+        shares = costs.bootstrap_shares(params, slim) if bootstrap_passes(params) == 1 else None
+        inputs, (start, end) = [params.depth] * len(lowered.inputs), _span(params, slim)
+        prices = Prices.modelled(params, shares)
+        choice = cheapest(lowered.circuit, inputs, levels, end, prices, start=start)
+        return cls(lowered, params, choice.checkpoints, levels, slim and bool(choice.checkpoints))
+
+    def or_slim(self) -> "Compiled":
+        """Slim bootstraps are faster, but the work between them is at higher levels."""
+        if self.checkpoints and may_be_slim(self.params, self.bootstrap_slots):
+            with suppress(DepthError):
+                other = self.cheapest(self.lowered, self.params, self.output_levels, True)
+                if other.slim and may_be_slim(self.params, other.bootstrap_slots):
+                    return min(self, other, key=lambda each: each.estimate)
+        return self
+
+    def with_bits(self, bits: int | None) -> "Compiled":
+        placed = self.params, self.checkpoints, self.output_levels, self.slim
+        return Compiled(self.lowered, *placed, bits)
 
     @cached_property
     def estimate(self) -> float:
@@ -62,3 +103,15 @@ class Compiled:
         return sum(
             steps[i].vectors * params.limbs(level) * 8 << params.log_n for i, level in levels
         )
+
+
+def may_be_slim(params: Parameters, slots: int) -> bool:
+    """With the keys of the usual order."""
+    return bootstrap_passes(params) == 1 and not bootstrap_variant(params, slots).merged
+
+
+def _span(params: Parameters, slim: bool) -> tuple[int, int]:
+    """The level at which a bootstrap starts, and the highest at which it can end."""
+    end = highest_level(params, slim)
+    start = chain_of(params, Variant(params.slots, slim, level=end)).path.start if slim else 0
+    return start, end

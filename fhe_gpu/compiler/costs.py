@@ -13,6 +13,8 @@ import numpy as np
 from ..backend import Array
 from ..backend.protocol import GEMM_LEAST_LOG_RUN, GEMM_SUMS, MOST_SUMS
 from ..circuits import Bootstrapper
+from ..circuits.bootstrap.chain import MOST_BITS
+from ..circuits.bootstrap.variant import Variant
 from ..ckks.access import context_of
 from ..ckks.dry_run import DryRun
 from ..ckks.layout import Layout
@@ -21,7 +23,9 @@ from ..cost.blocks import Blocks
 from ..cost.gemm import fastest_engine, gemm
 from ..params import Parameters
 from ..params.access import key_digits, special_at, top_level
-from .accuracy import TWO_PASS_SCALE_BITS
+from ..params.bootstrapping import SLOT_TO_COEFF_LEVELS
+from ..params.chain import HEADROOM_BITS
+from .accuracy import bootstrap_passes
 from .circuit import Step
 from .slot_map import SlotMap
 
@@ -29,6 +33,9 @@ _PRIMES_OF_A_LEVEL = 2
 # A bootstrap, in multiplications at its top level, as the trace back end finds it. Complex values
 # in more than a quarter of the slots need EvalMod twice.
 _BOOTSTRAP, _A_BIT_OF_THE_SLOTS, _EVAL_MOD = 65, 1.5, 18
+_MERGED, _A_BIT_OF_FEW_SLOTS = 37.5, 3.5
+_ABOVE_THE_RESULT = 340  # bits: a bootstrap's time grows with this plus its result's modulus
+_SLIM, _A_BIT_LESS = 0.84, 0.017  # shares of its time
 _IN_A_GEMM = 0.15  # of the time for a diagonal
 _IN_A_BATCH = 0.8  # of the time, for each one after the first
 
@@ -99,7 +106,10 @@ def step_seconds(params: Parameters, step: Step) -> Array:
 def estimated_seconds(params: Parameters, step: Step, level: int) -> float:
     """Of a step of a schedule."""
     if step.op == "bootstrap":
-        return bootstrap_seconds(params, step.detail.slots, step.vectors, step.is_complex)
+        slots, slim, end, bits = step.detail.kind
+        share = 1 if end is None else bootstrap_shares(params, slim)[end]
+        share *= 1 - _A_BIT_LESS * (MOST_BITS - (bits or MOST_BITS))
+        return float(share * bootstrap_seconds(params, slots, step.vectors, step.is_complex))
     return float(step_seconds(params, step)[level])
 
 
@@ -133,23 +143,37 @@ def _linear(params: Parameters, slot_map: SlotMap, items: int) -> Array:
     )
 
 
+def bootstrap_variant(params: Parameters, slots: int) -> Variant:
+    """The most demanding of a program's. Its keys serve the others, and those of eager arrays."""
+    return Variant.fastest(params, bootstrap_passes(params), slots)
+
+
+@lru_cache(maxsize=1024)
 def bootstrap_seconds(params: Parameters, slots: int, vectors: int, is_complex: bool) -> float:
     """Two real vectors take the time of a complex one."""
     multiply = _operations(params, 1).multiply[-1]
     real = _BOOTSTRAP + _A_BIT_OF_THE_SLOTS * math.log2(slots)
+    if bootstrap_variant(params, slots).merged:
+        real = _MERGED + _A_BIT_OF_FEW_SLOTS * math.log2(slots)
     pairs, odd = (vectors, 0) if is_complex else divmod(vectors, 2)
     total = pairs * (real + _EVAL_MOD * (2 * slots >= params.slots)) + odd * real
-    total *= 1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
+    total *= bootstrap_passes(params)
     return float(multiply * total * (_IN_A_BATCH + (1 - _IN_A_BATCH) / max(pairs, 1)))
+
+
+@lru_cache(maxsize=64)
+def bootstrap_shares(params: Parameters, slim: bool) -> Array:
+    """Of ``bootstrap_seconds``, by the level of its result."""
+    levels = np.arange(top_level(params) + 1) - SLOT_TO_COEFF_LEVELS * slim
+    sizes = _ABOVE_THE_RESULT + HEADROOM_BITS + params.scale_bits * (1 + levels)
+    return sizes / (sizes[-1] if slim else sizes[params.depth]) * (_SLIM if slim else 1)
 
 
 @lru_cache(maxsize=64)
 def estimate_error(params: Parameters, slots: int) -> float:
     """By what share the trace back end's time exceeds ``bootstrap_seconds``."""
     dry_run = DryRun(params)
-    boot = Bootstrapper(
-        context_of(dry_run), slots=slots, passes=1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
-    )
+    boot = Bootstrapper(context_of(dry_run), slots=slots, passes=bootstrap_passes(params))
     dry_run.declare(boot.rotation_steps)
     x = dry_run.ciphertext(0, Layout(1, slots, False))
     return dry_run.seconds(lambda: boot(x)) / bootstrap_seconds(params, slots, 1, False) - 1

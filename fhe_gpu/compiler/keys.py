@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ..circuits.bootstrap.tables import bootstrap_steps
 from ..ckks.stored_keys import KeyList
 from ..params import Parameters
 from ..rlwe.keys import ROTATION, KeyShape, required_levels
 from ..rlwe.masters import DerivedSteps
+from .costs import bootstrap_variant
 from .schedule import Schedule
 
 MOST_KEYS = 64  # of a plan, besides those of its bootstraps
@@ -33,7 +33,7 @@ class Demand:
             if step.op == "rotate":
                 self._note(detail, level, step.vectors)
             elif step.op == "bootstrap":
-                self.bootstrappers.add(detail.slots)
+                self.bootstrappers.add(detail.kind.slots)
             elif step.op != "linear":
                 continue
             elif exactly or (detail.is_quick and detail.diagonal_count <= _MOST_DIAGONALS):
@@ -81,6 +81,10 @@ class Demand:
         """For each step that has no key, about how many rotations make it up, and its level."""
         for step in self.uses.keys() - keys.keys():
             yield self.uses[step] * (1 + (step ^ step >> 1).bit_count() / 2), self.levels[step]
+
+
+def bootstrap_steps(params: Parameters, slots: int) -> dict[int, int]:
+    return bootstrap_variant(params, slots).rotation_steps(params)
 
 
 def _merged(*demands: Mapping[int, int]) -> dict[int, int]:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..backend import Array
 from ..backend.protocol import GEMM_LEAST_LOG_RUN, GEMM_SUMS, MOST_SUMS
-from ..circuits.bootstrap.tables import Variant, shared_tables
+from ..circuits.bootstrap.tables import shared_tables
 from ..circuits.bsgs import BsgsPlan
 from ..ckks.dry_run import DryRun
 from ..cost.ratios import GIANT_STEP
 from ..params import Parameters
-from ..params.bootstrapping import EVAL_MOD_LEVELS
+from ..params.bootstrapping import COEFF_TO_SLOT_LEVELS, EVAL_MOD_LEVELS
+from .costs import bootstrap_variant
 from .schedule import Schedule
 
 _IN_AN_EVAL_MOD_LEVEL = 2  # products
@@ -59,7 +60,7 @@ class Switches(NamedTuple):
             if step.op == "rotate":
                 uses[Use(level, step.slots, (detail,))] += step.vectors
             elif step.op == "bootstrap":
-                bootstraps[detail.slots] += (
+                bootstraps[detail.kind.slots] += (
                     step.vectors if step.is_complex else -(-step.vectors // 2)
                 )
             elif step.op == "linear":
@@ -77,11 +78,13 @@ class Switches(NamedTuple):
             elif step.op in ("multiply", "sum_of_products", "conjugate", "real"):
                 products[level] += step.vectors
         for slots, count in bootstraps.items():
-            tables = shared_tables(DryRun(params).device_ring, Variant(slots))
-            own = [Use.of(matrix.level, matrix.slots, matrix.plan) for matrix in tables.matrices]
-            for use in {*own, Use(tables.raised, params.slots, tuple(tables.trace_steps))}:
+            variant, raised = bootstrap_variant(params, slots), len(params.levels) - 1
+            tables = shared_tables(DryRun(params).device_ring, variant)
+            levels = dict(zip(tables.path.matrices, variant.key_levels(params), strict=True))
+            own = [Use.of(levels[each.level], each.slots, each.plan) for each in tables.matrices]
+            for use in {*own, Use(raised, params.slots, tuple(tables.trace_steps))}:
                 uses[use._replace(in_bootstrap=True)] += count
-            eval_mod = slice(tables.reduced - EVAL_MOD_LEVELS + 1, tables.reduced + 1)
-            products[eval_mod] += _IN_AN_EVAL_MOD_LEVEL * count
+            first = raised - COEFF_TO_SLOT_LEVELS
+            products[first - EVAL_MOD_LEVELS + 1 : first + 1] += _IN_AN_EVAL_MOD_LEVEL * count
         rotating = (use for use in uses if any(x % use.slots for x in use.steps + use.babies))
         return cls({use: uses[use] for use in rotating}, products)

@@ -7,13 +7,12 @@ import numpy as np
 
 from ..errors import DepthError
 from .bootstraps import bound_of, groups_with, level_before, levels_of
-from .circuit import Builder, Circuit, Constant, Step, Wire, concatenated
+from .circuit import Bootstrap, Builder, Circuit, Constant, Kind, Step, Wire, concatenated
 
+# These leave their operand at whatever level it has.
+KEEPING_LEVELS = "expect", "resize", "take", "watch"
 
-class Bootstrap(NamedTuple):
-    bound: int
-    slots: int  # of the bootstrapper
-    level: int  # that it needs
+_LARGE = 64  # a tensor has at least the largest one's elements over this
 
 
 class Schedule(NamedTuple):
@@ -31,10 +30,18 @@ class Schedule(NamedTuple):
         return [step for step in self.circuit.steps if step.op == "bootstrap"]
 
 
-def with_bootstraps(circuit: Circuit, chosen: Collection[int], one_size: bool) -> Circuit:
-    """``one_size`` gives all the same bootstrapper, which saves keys and tables."""
+def with_bootstraps(
+    circuit: Circuit, chosen: Collection[int], one_size: bool, start: int = 0
+) -> Circuit:
+    """Each at the highest level and the most bits.
+
+    Args:
+        one_size: gives all the same slots, which saves keys and tables.
+        start: the level at which they start, which is above 0 if they are slim.
+    """
     steps, builder, wires = circuit.steps, Builder(0), list[Wire]()
     widest, pending = max((steps[i].slots for i in chosen), default=0), list[int]()
+    largest = max((_elements(steps[i]) for i in chosen), default=0)
     chosen, following = set(chosen), dict(zip(sorted(chosen), sorted(chosen)[1:], strict=False))
     for i, step in enumerate(steps):
         operands, builder.layer = [wires[j] for j in step.sources], step.layer
@@ -48,8 +55,11 @@ def with_bootstraps(circuit: Circuit, chosen: Collection[int], one_size: bool) -
         if pending[-1:] == [i] and not (
             len(pending) == 1 and i in following and groups_with(steps, i, following[i])
         ):
-            slots = widest if one_size else step.slots
-            fresh = _bootstrapped([wires[j] for j in pending], [steps[j] for j in pending], slots)
+            is_large = all(_LARGE * _elements(steps[j]) >= largest for j in pending)
+            bare = Bootstrap(
+                1, start, Kind(widest if one_size else step.slots, start > 0), is_large
+            )
+            fresh = _bootstrapped([wires[j] for j in pending], [steps[j] for j in pending], bare)
             for j, wire in zip(pending, fresh, strict=True):
                 wires[j] = wire
             pending = []
@@ -57,7 +67,14 @@ def with_bootstraps(circuit: Circuit, chosen: Collection[int], one_size: bool) -
     return builder.finish([wires[i] for i in circuit.outputs])
 
 
-def _bootstrapped(wires: Sequence[Wire], checkpoints: Sequence[Step], slots: int) -> list[Wire]:
+def _elements(checkpoint: Step) -> int:
+    placement = checkpoint.detail.placement
+    return int(placement.size if placement else checkpoint.vectors * checkpoint.slots)
+
+
+def _bootstrapped(
+    wires: Sequence[Wire], checkpoints: Sequence[Step], bare: Bootstrap
+) -> list[Wire]:
     bound, level = bound_of(checkpoints[0]), level_before(checkpoints[0]) or 0
     batches, masked = [], checkpoints[0].detail.masked
     for x, step in zip(wires, checkpoints, strict=True):
@@ -68,7 +85,7 @@ def _bootstrapped(wires: Sequence[Wire], checkpoints: Sequence[Step], slots: int
             if masked
             else x
         )
-    detail = Bootstrap(1, slots, 0) if masked else Bootstrap(bound, slots, level)
+    detail = bare if masked else bare._replace(bound=bound, level=bare.level + level)
     fresh, parts, start = concatenated(batches).then("bootstrap", detail), [], 0
     for x in wires:
         parts.append(fresh[start : (start := start + len(x))] * (bound if masked else 1))

@@ -104,7 +104,8 @@ def best_layout(
                 failure = failure or error
     if best is None:
         raise failure or AssertionError
-    return best
+    slim = best.compiled.or_slim()
+    return min(best, _priced(slim, guest), key=lambda x: x.price) if slim.slim else best
 
 
 def _maps(lowered: Lowered) -> list[SlotMap]:
@@ -157,7 +158,7 @@ def best_parameters(
         return Compiled.cheapest(lowered, params, levels)
 
     if params:
-        return _with_a_spare_level(lowered, compiled(params))
+        return _with_a_spare_level(lowered, compiled(params).or_slim())
     depth = lowered.circuit.depth + level_holding(Parameters(3), max(magnitudes))
     least = max(max(step.slots for step in lowered.circuit.steps).bit_length(), RING_SIZES[0])
     for log_n in range(least, LARGEST_RING + 1):
@@ -171,6 +172,7 @@ def best_parameters(
             if depth == _NETWORK_DEPTHS[-1] and not found:
                 raise
     finalists = sorted(found, key=lambda each: each.estimate)[:_FINALISTS]
+    finalists = [each.or_slim() for each in finalists]
     return _with_a_spare_level(lowered, min(finalists, key=_with_traced_bootstraps))
 
 
@@ -178,7 +180,7 @@ def _with_traced_bootstraps(compiled: Compiled) -> float:
     """Depths are often closer in time than the estimate of a bootstrap is to its model."""
     params, steps = compiled.params, compiled.schedule.bootstraps
     seconds = sum(costs.estimated_seconds(params, step, 0) for step in steps)
-    error = costs.estimate_error(params, steps[0].detail.slots) if steps else 0
+    error = costs.estimate_error(params, compiled.bootstrap_slots) if steps else 0
     return compiled.estimate + seconds * error
 
 
@@ -187,6 +189,6 @@ def _with_a_spare_level(lowered: Lowered, compiled: Compiled) -> Compiled:
     levels = [max(level, 1) for level in compiled.output_levels]
     with suppress(DepthError):
         if compiled.params.bootstrap:
-            other = Compiled.cheapest(lowered, compiled.params, levels)
+            other = Compiled.cheapest(lowered, compiled.params, levels, compiled.slim)
             return other if len(other.checkpoints) <= len(compiled.checkpoints) else compiled
     return compiled

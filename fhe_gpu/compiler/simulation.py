@@ -105,7 +105,8 @@ class Simulation:
         if step.op == "polynomial":
             deviation *= 1 + np.abs(detail.coef) @ np.arange(len(detail.coef))
         elif step.op == "bootstrap":
-            deviation = detail.bound * bootstrap_error(self._params) / 5
+            error = 2.0**-detail.kind.bits if detail.kind.bits else bootstrap_error(self._params)
+            deviation = detail.bound * error / 5
         return x + self._noise.standard_normal(x.shape, np.float32) * np.float32(deviation)
 
     def _check_modulus(self, step: Step, x: Array, level: int) -> None:

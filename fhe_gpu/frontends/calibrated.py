@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from ..backend import Array
 from ..compiler import graph, search
-from ..compiler.accuracy import Error
+from ..compiler.accuracy import Error, bootstrap_passes
 from ..compiler.calibration import Calibration
+from ..compiler.compiled import Compiled
 from ..compiler.fusion import Options, attentions_in, fused
 from ..compiler.graph import Node
 from ..compiler.keys import Demand
@@ -25,6 +26,8 @@ from .models import Model
 
 _SIMULATED_VALUES = 1 << 21  # of the largest tensor, over the samples that are simulated
 _UNSEEN = 3  # how much larger other inputs' errors are taken to be
+_BOOTSTRAP_BITS = 15, 17  # to try for large tensors
+_UNNOTICED = 1 / 4  # of an error: another as large, if independent, adds 3% to it
 _SMALL, _LARGE = 2.0**-3, 2.0**8
 
 
@@ -33,6 +36,9 @@ class Built(NamedTuple):
     tried: Sequence[Array]  # the inputs that it simulated
     loss: float  # its largest error on them, as a share of its output
     problems: list[str]
+    compiled: Compiled
+    found: Sequence[Array]  # its simulated outputs
+    errors: Sequence[float]  # of each
 
 
 class Calibrated:
@@ -103,7 +109,23 @@ class Calibrated:
             for port, error in zip(compiled.outputs, errors, strict=True)
         ]
         loss = max(error / (size or 1) for error, size in zip(errors, self._sizes, strict=True))
-        return Built(net, tried, loss, problems)
+        return Built(net, tried, loss, problems, compiled, found, errors)
+
+    def coarsened(self, built: Built) -> Network:
+        """With bootstraps of fewer bits, if that does not show beside the error that it has."""
+        compiled, rows = built.compiled, self._ends[0].shape[0]
+        if not compiled.checkpoints or built.problems or bootstrap_passes(compiled.params) > 1:
+            return built.net
+        count = rows * max(len(built.found[0]) // rows // 4, 1)
+        for bits in _BOOTSTRAP_BITS:
+            net = Network(compiled.with_bits(bits), built.net.interface, self._model.structure)
+            found, problems = simulated(net, [x[:count] for x in built.tried])
+            pairs = zip(found, built.found, built.errors, strict=True)
+            if not problems and all(
+                abs(a - b[:count]).max() <= _UNNOTICED * e for a, b, e in pairs
+            ):
+                return net
+        return built.net
 
     def _some_samples(self) -> tuple[list[Array], list[Array]]:
         """With their outputs."""

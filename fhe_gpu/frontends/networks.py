@@ -80,7 +80,7 @@ def compile(
     elif not best.loss <= 2.0**-bits and parameters is None and not best.net.parameters.bootstrap:
         finer = calibrated.built(own, 50)
         best = finer if 4 * finer.loss < best.loss else best
-    net, tried, loss, problems = best
+    loss, problems = best.loss, best.problems
     if problems or not loss <= 2.0 ** (3 - bits):
         warn(
             f"on its own samples, the network would be off by {loss:.3g} of its largest output. "
@@ -89,7 +89,7 @@ def compile(
                 or "Ask for more bits, a smaller margin, or parameters with a larger scale."
             )
         )
-    return within_upload(net, limit, parameters is None, tried)
+    return within_upload(calibrated.coarsened(best), limit, parameters is None, best.tried)
 
 
 def _model_of(model: Any, samples: object) -> Model:

@@ -26,6 +26,11 @@ def top_level(params: Parameters) -> int:
     return params._top
 
 
+def key_level(params: Parameters, level: int) -> int:
+    """The lowest of a key that serves ``level``. They differ only on a side chain."""
+    return params._key_level(level)
+
+
 def key_primes(params: Parameters, level: int | None = None) -> Primes:
     """P and then Q, for a key that serves up to ``level``: the first few of a full key's."""
     return params._key_primes if level is None else params._primes_of_key(level)

@@ -170,6 +170,9 @@ class Parameters:
         """Of one that serves up to ``level``: the first few of a full key's."""
         return self.special + chain.spanned(self.levels[: level + 1])
 
+    def _key_level(self, level: int) -> int:
+        return level
+
     def _special_at(self, level: int) -> Primes:
         return special_for(self.levels[level], self.special, self._digits)
 

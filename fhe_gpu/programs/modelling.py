@@ -34,7 +34,7 @@ def modelled(compiled: Compiled, keys: Mapping[int, int], budget: int | None) ->
         for step, level in zip(steps, schedule.input_levels, strict=True)
     ]
     for step in schedule.bootstraps:
-        machine.bootstrapper(step.detail.slots)
+        machine.bootstrapper(step.detail.kind)
     runner = Runner(schedule, compiled.params, budget)
     seconds = dry_run.seconds(lambda: runner(machine, inputs, 1))
     return Model(seconds + _A_CALL, memory.peak)

@@ -23,7 +23,7 @@ def build_tables(program: Program, ctx: Context) -> None:
     """Those of its bootstraps. They then last as long as ``ctx``, which needs no keys."""
     machine = machine_of(evaluator_of(ctx))
     for step in program._compiled.schedule.bootstraps:
-        machine.bootstrapper(step.detail.slots)
+        machine.bootstrapper(step.detail.kind)
 
 
 def query_bytes(program: Program, items: int | None) -> int:

@@ -11,6 +11,7 @@ from ..arrays.stored import read_interval, read_placement, read_port, read_shape
 from ..backend import Array
 from ..checks import between, flag, integer
 from ..circuits.approximation import MOST_DEGREE
+from ..circuits.bootstrap.chain import LEAST_BITS, MOST_BITS
 from ..circuits.bsgs import BsgsPlan
 from ..ckks.stored import MOST_ITEMS, MOST_KEYS
 from ..ckks.stored_keys import with_masters
@@ -26,7 +27,7 @@ from ..compiler.circuit import (
     Wire,
     step_of,
 )
-from ..compiler.compiled import Compiled
+from ..compiler.compiled import Compiled, may_be_slim
 from ..compiler.contraction import MOST_AXES, Contraction, Weight
 from ..compiler.lowering import Lowered
 from ..compiler.lowering.moving import MANY_DIAGONALS
@@ -145,7 +146,11 @@ def read_program(described: dict[str, Any], interface: Interface, pools: ReadPoo
         if not params.bootstrap or step.op != "checkpoint" or level_before(step) is None:
             raise ValueError("a bootstrap is misplaced")
     circuit = Circuit(builder.steps, tuple(ends), _text(described["steep"]))
-    compiled = Compiled(Lowered(circuit, inputs, ports), params, chosen, levels)
+    slim, bits = flag("slim", described.get("slim", False)), described.get("bits")
+    if slim and not (chosen and may_be_slim(params, max(circuit.steps[i].slots for i in chosen))):
+        raise ValueError("the bootstraps cannot be slim")
+    bits = None if bits is None else between("bits", bits, LEAST_BITS, MOST_BITS)
+    compiled = Compiled(Lowered(circuit, inputs, ports), params, chosen, levels, slim, bits)
     if any(
         level > x.level
         for level, x in zip(compiled.schedule.input_levels, signature.arguments, strict=True)

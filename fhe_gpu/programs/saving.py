@@ -43,6 +43,8 @@ def save_program(
         ],
         "results": _structure(structure),
         "bootstraps": compiled.checkpoints,
+        "slim": compiled.slim,
+        "bits": compiled.bits,
         "steep": steep,
     }
     write_file(file, PROGRAM_KIND, compiled.params, details, pools)

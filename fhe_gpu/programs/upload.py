@@ -13,7 +13,6 @@ import numpy as np
 from ..backend import Array
 from ..checks import between
 from ..compiler.compiled import Compiled
-from ..compiler.lowering import Lowered
 from ..compiler.ports import Port
 from ..compiler.upload import Option, options, with_more_masters
 from ..errors import DepthError, ParameterError
@@ -83,7 +82,6 @@ def within_upload(
 def _shallower(compiled: Compiled) -> Iterator[Compiled]:
     """With more bootstraps, and so with more of the security table left for master keys."""
     params = compiled.params
-    lowered = Lowered(compiled.circuit, compiled.inputs, compiled.outputs, compiled.trail)
     for depth in range(_LEAST_DEPTH, params.depth) if params.bootstrap else ():
         with suppress(DepthError):
             other = Parameters(
@@ -93,7 +91,7 @@ def _shallower(compiled: Compiled) -> Iterator[Compiled]:
                 security=params.security,
                 log_n=params.log_n,
             )
-            yield Compiled.cheapest(lowered, other, compiled.output_levels)
+            yield Compiled.cheapest(compiled.lowered, other, compiled.output_levels).or_slim()
 
 
 def _fastest(found: Iterable[Option], limit: int) -> Iterator[Option]:

@@ -144,6 +144,15 @@ class Hoisting(Hybrid):
             )
         return out
 
+    def plus_rotations(self, level: int, x: Array, keys: Sequence[SwitchKey]) -> Array:
+        """x and its rotation by each key, added modulo QP. ``x`` may be extended or not."""
+        out = self.ring.backend.words(len(self.extended(level)), x.shape[1], 2)
+        own = self.mod_down(level, level)(x[:, :, 1:]) if len(x) == len(out) else x
+        rotations = [Rotation(x, None), *(Rotation(x[:, :, :1], key) for key in keys)]
+        specs = [self._spec(rotation, [0]) for rotation in rotations]
+        self._run(level, out, None, self.digits_of(level, own), specs, ExtendedPlaintexts(None, 0))
+        return out
+
     def scratch_limbs(self, level: int, sums: int) -> int:
         """For each item, with that many extended sums alive."""
         return 2 * self._product_limbs(level) + (2 * sums + 6) * len(self.extended(level))

@@ -23,28 +23,36 @@ class ModRaise:
     ``level=0`` it only switches.
 
     The input is so small that it is a single digit, which two special primes divide well enough:
-    the noise is 2^-50 of the base modulus. The key is one extended pair over ``primes``.
+    the noise is 2^-50 of the base modulus. The key is one extended pair over the level's primes.
+
+    Args:
+        only: to lift it to just these of the level's primes.
     """
 
-    def __init__(self, ring: Ring, params: Parameters, level: int) -> None:
+    def __init__(self, ring: Ring, params: Parameters, level: int, only: Primes = ()) -> None:
         self._ring = ring
-        self.result = params.levels[level]
-        self.primes = mod_raise_primes(params, level)
+        self.result = only or params.levels[level]
+        self.primes = self.result + params.special[:SPARSE_SPECIAL]
 
         def limbs(primes: Primes) -> dict[int, Limb]:
             return {q: Limb(ring.index[q], i) for i, q in enumerate(primes)}
 
-        self._up = ring.kernels.conversion(
-            [conversion(limbs(params.levels[0]), limbs(self.primes))]
+        own, in_key = limbs(self.primes), limbs(mod_raise_primes(params, level))
+        self._up = ring.kernels.conversion([conversion(limbs(params.levels[0]), own)])
+        self._product = ring.kernels.basis(
+            [limb._replace(key_limb=in_key[q].limb) for q, limb in own.items()]
         )
         self._down = ModDown(
             ring, self.result, self.result, (), special=self.primes[-SPARSE_SPECIAL:]
         )
 
     def __call__(self, x: Array, key: SwitchKey) -> Array:
-        ring = self._ring
-        lifted = ring.convert(self._up, ring.backend.words(len(self.primes), x.shape[1], 2), x, 2)
-        product = ring.multiply(self.primes, key.words, lifted[:, :, 1:])
+        ring, shape = self._ring, (len(self.primes), x.shape[1], 2)
+        lifted = ring.convert(self._up, ring.backend.words(*shape), x, 2)
+        product, digit, both = ring.backend.words(*shape), bytes([0]), bytes([0, 1])
+        ring.kernels.inner_product(
+            self._product, product, lifted[:, :, 1:], None, key.words, digit, both, False
+        )
         low = product[: len(self.result), :, :1]
         ring.add(self.result, low, lifted[:, :, :1], out=low)
         return self._down(product)

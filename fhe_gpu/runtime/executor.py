@@ -12,8 +12,8 @@ from ..ckks import Ciphertext, Plaintext
 from ..ckks.access import layout_of, with_layout
 from ..ckks.ciphertext import joined
 from ..ckks.evaluator import Evaluator
-from ..compiler.circuit import Constant, Given, Step, Watch, batched, last_uses
-from ..compiler.schedule import Schedule
+from ..compiler.circuit import Constant, Given, Kind, Step, Watch, batched, last_uses
+from ..compiler.schedule import KEEPING_LEVELS, Schedule
 from ..compiler.slot_map import SlotMap
 from ..errors import MissingKeyError
 from ..ops import sum_of_products
@@ -21,7 +21,7 @@ from .alarms import Alarm, merged
 from .weights import Weights
 
 # Lowering the operand would cost more than it saves these.
-_AT_ANY_LEVEL = "expect", "resize", "take", "bootstrap", "watch"
+_AT_ANY_LEVEL = *KEEPING_LEVELS, "bootstrap"
 _SHOWN_FROM = 200  # steps
 
 
@@ -29,7 +29,7 @@ class Executor:
     """With one key set, and one store of weights.
 
     Args:
-        bootstrapper: for so many slots.
+        bootstrapper: of each kind.
         items: of a batch that the schedule is applied to, with vector v of item i at v * items + i.
         given: makes the plain operands that are only known now.
         may_descend: results may have fewer levels than the schedule says, to meet the keys.
@@ -38,7 +38,7 @@ class Executor:
     def __init__(
         self,
         evaluator: Evaluator,
-        bootstrapper: Callable[[int], Bootstrapper],
+        bootstrapper: Callable[[Kind], Bootstrapper],
         weights: Weights,
         items: int = 1,
         given: Mapping[str, Callable[[], Array]] | None = None,
@@ -114,7 +114,7 @@ class Executor:
             case "polynomial":
                 return polyval(detail, x)
             case "bootstrap":
-                return self._bootstrapper(detail.slots)(x, detail.bound)
+                return self._bootstrapper(detail.kind)(x, detail.bound)
             case "watch":
                 self._watch(detail, x)
                 return x

@@ -11,7 +11,8 @@ from ..ckks.access import adopted, context_of
 from ..ckks.context import kept_with
 from ..ckks.evaluator import Evaluator
 from ..ckks.pickling import reduced
-from ..compiler.accuracy import TWO_PASS_SCALE_BITS, Setting
+from ..compiler.accuracy import Setting, bootstrap_passes
+from ..compiler.circuit import Kind
 from ..compiler.schedule import Schedule
 from ..errors import warn
 from .alarms import Alarm
@@ -27,15 +28,16 @@ class Machine:
         self.capacity, self.device = evaluator.params.slots, evaluator.backend.name
         self.setting = Setting.of(self.params.scale_bits, self.params.log_n, self.params.bootstrap)
         self.operations: dict[Hashable, Any] = {}
-        self._bootstrappers: dict[int, Bootstrapper] = {}
+        self._bootstrappers: dict[Kind, Bootstrapper] = {}
 
-    def bootstrapper(self, slots: int) -> Bootstrapper:
-        if slots not in self._bootstrappers:
-            passes = 1 + (self.params.scale_bits >= TWO_PASS_SCALE_BITS)
-            self._bootstrappers[slots] = Bootstrapper(
-                context_of(self.evaluator), slots=slots, passes=passes
+    def bootstrapper(self, kind: Kind) -> Bootstrapper:
+        if kind == Kind(kind.slots, level=self.params.depth):
+            kind = Kind(kind.slots)
+        if kind not in self._bootstrappers:
+            self._bootstrappers[kind] = Bootstrapper(
+                context_of(self.evaluator), **kind._asdict(), passes=bootstrap_passes(self.params)
             )
-        return self._bootstrappers[slots]
+        return self._bootstrappers[kind]
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         self.evaluator.require_levels(what, needed, level)

@@ -13,13 +13,14 @@ from ..arrays.encrypting import checked_owner
 from ..arrays.held import Held
 from ..backend import Array
 from ..checks import flag
-from ..circuits.bootstrap.tables import bootstrap_steps
 from ..circuits.operands import needing_keys_of, own_ciphertext
 from ..ckks import Ciphertext, Context, SecretKey
 from ..ckks.access import context_of, evaluator_of, layout_of, with_layout
 from ..ckks.ciphertext import joined, require_ciphertext
 from ..ckks.pickling import reduced
 from ..compiler.bootstraps import Prices, cheapest
+from ..compiler.circuit import Kind
+from ..compiler.keys import bootstrap_steps
 from ..compiler.placement import Placement
 from ..compiler.ports import Port
 from ..compiler.ranges import Range
@@ -48,7 +49,7 @@ class AesCtr:
         self._evaluator = evaluator_of(ctx)
         _require_parameters(ctx)
         self._machine, self._schedule = machine_of(self._evaluator), _schedule(ctx.params)
-        self._machine.bootstrapper(ctx.slots)
+        self._machine.bootstrapper(Kind(ctx.slots))
 
     @property
     def rotation_steps(self) -> dict[int, int]:

@@ -2,12 +2,12 @@
 
 import math
 import numbers
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from ...backend import Array
-from ...checks import flag, integer
+from ...checks import between, flag, integer
 from ...ckks import Ciphertext, Context, jit
 from ...ckks.access import evaluator_of, layout_of, owner_of, words_of
 from ...ckks.evaluator import Evaluator
@@ -16,15 +16,22 @@ from ...errors import DepthError, ParameterError
 from ...params.access import key_primes
 from ...params.bootstrapping import WRAPS
 from ..operands import needing_keys_of, ring_ciphertext
+from .chain import LEAST_BITS, MOST_BITS, highest_level
 from .eval_mod import chance_beyond
 from .stages import bootstrap, join, require_keys, separate
-from .tables import BootstrapTables, Variant, bootstrap_steps, shared_tables
+from .tables import BootstrapTables, shared_tables
+from .variant import Variant
 
 _MOST_AT_ONCE = 8
 _SCRATCH_POLYNOMIALS = 40  # of the largest size, for one bootstrap
 _ERROR_GAIN = 2**17  # takes the first pass's error to just within the bound
 _TWO_PASS_SCALE_BITS = 50
 _DIVISOR_BITS_OF_A_LEVEL = 16
+
+
+class _Form(NamedTuple):
+    tables: BootstrapTables
+    refresh: Callable[[Ciphertext], Ciphertext]
 
 
 class Bootstrapper:
@@ -37,6 +44,9 @@ class Bootstrapper:
 
     Args:
         slots: the most slots that its inputs have, a power of two. By default, all.
+        bits: the correct bits that it must keep, from 8 to 20. Fewer take less time.
+        level: of its results. By default the highest; lower ones take less time. Neither this nor
+            ``bits`` changes the keys that it needs.
         zero_mean: the papers' setting. Slightly more precise on zero-mean data that fills the
             slots, and far worse on any other.
         slim: run SlotToCoeff first. That is faster, but inputs and results sit three levels higher.
@@ -52,6 +62,8 @@ class Bootstrapper:
         ctx: Context,
         *,
         slots: int | None = None,
+        bits: int | None = None,
+        level: int | None = None,
         zero_mean: bool = False,
         slim: bool = False,
         minimal_keys: bool = False,
@@ -73,8 +85,15 @@ class Bootstrapper:
                 f"a {params.scale_bits}-bit scale cannot hold what a second pass gains. "
                 f"Use Parameters(scale_bits={_TWO_PASS_SCALE_BITS}) or more."
             )
+        if passes == 2 and (bits, level) != (None, None):
+            raise ValueError("passes=2 takes the whole chain of levels. Leave out bits and level.")
         flags = flag("slim", slim), flag("zero_mean", zero_mean), flag("minimal_keys", minimal_keys)
-        self._set_up(evaluator_of(ctx), passes, slots, None, flags)
+        if bits is not None:
+            bits = between("bits", bits, LEAST_BITS, MOST_BITS)
+        if level is not None:
+            level = between("level", level, 1, highest_level(params, slim))
+        variant = Variant.fastest(params, passes, slots, flags, level, bits)
+        self._set_up(evaluator_of(ctx), passes, slots, None, variant[1:])
 
     def _set_up(
         self,
@@ -82,16 +101,36 @@ class Bootstrapper:
         passes: int,
         slots: int,
         seed: bytes | None,
-        flags: tuple[bool, ...],
+        options: tuple[Any, ...],
     ) -> None:
         self._evaluator, self._passes, self._slots = evaluator, passes, slots
-        variant = Variant(slots, *flags)
-        self._tables = shared_tables(evaluator.device_ring, variant, seed, evaluator.progress)
-        self._refresh = jit(partial(_refresh, self._tables, self._passes))
+        self._variant = Variant(slots, *options)
+        self._form = self._form_of(self._variant, seed)
+        self._path = self._form.tables.path
         scratch_bytes = (
             _SCRATCH_POLYNOMIALS * len(key_primes(evaluator.params)) * 4 * evaluator.ring.n
         )
         self._at_once = min(max(evaluator.backend.scratch_bytes // scratch_bytes, 1), _MOST_AT_ONCE)
+
+    def _form_of(self, variant: Variant, seed: bytes | None) -> _Form:
+        evaluator = self._evaluator
+        tables = shared_tables(evaluator.device_ring, variant, seed, evaluator.progress)
+        return _Form(tables, jit(partial(_refresh, tables, self._passes)))
+
+    @cached_property
+    def _unmerged(self) -> _Form:
+        return self._form_of(self._variant._replace(merged=False), self._form.tables.seed)
+
+    def _form_for(self, evaluator: Evaluator) -> _Form:
+        """Keys in format 1 files are those of unmerged matrices, however few the slots."""
+
+        def has_keys(merged: bool) -> bool:
+            steps = self._variant._replace(merged=merged).rotation_steps(evaluator.params)
+            keys = evaluator.keys.rotations
+            return all(step in keys and keys[step].level >= level for step, level in steps.items())
+
+        is_older = self._variant.merged and not has_keys(True) and has_keys(False)
+        return self._unmerged if is_older else self._form
 
     @property
     def slots(self) -> int:
@@ -100,7 +139,7 @@ class Bootstrapper:
     @property
     def level(self) -> int:
         """Of its results."""
-        return self._tables.end
+        return self._path.end
 
     @property
     def failure_probability(self) -> float:
@@ -110,14 +149,13 @@ class Bootstrapper:
     @property
     def rotation_steps(self) -> dict[int, int]:
         """The keys that it needs: each step, with its level."""
-        slots, slim, _, few_keys = self._tables.variant
-        return bootstrap_steps(self._evaluator.params, slots, slim, few_keys)
+        return self._variant.rotation_steps(self._evaluator.params)
 
     def min_level(self, bound: float = 1.0) -> int:
         """The lowest level of an input. A bound above 1 takes a level to divide by."""
         excess = math.log2(self._divisor(bound)) - _DIVISOR_BITS_OF_A_LEVEL
         return (
-            self._tables.start
+            self._path.start
             + (bound > 1)
             + max(math.ceil(excess / self._evaluator.params.scale_bits), 0)
         )
@@ -132,7 +170,7 @@ class Bootstrapper:
             MissingKeyError: the context lacks this circuit's keys.
             ValueError: ``x`` has more slots than this bootstrapper.
         """
-        tables, divisor = self._tables, self._divisor(bound)
+        path, divisor = self._path, self._divisor(bound)
         x = ring_ciphertext(self._evaluator, x, "the bootstrapper")
         evaluator = owner_of(x)
         if x.slots > self._slots:
@@ -146,17 +184,18 @@ class Bootstrapper:
                 f"{x.level}. Bootstrap earlier."
             )
         with needing_keys_of("bootstrapper"):
+            tables, refresh = self._form_for(evaluator)
             require_keys(evaluator, tables)
-        words = evaluator.lower(x.level, tables.start, words_of(x), divisor)
-        primes, items = evaluator.params.levels[tables.end], words.shape[1]
+        words = evaluator.lower(x.level, path.start, words_of(x), divisor)
+        primes, items = evaluator.params.levels[path.end], words.shape[1]
         with evaluator.backend:
             out = evaluator.backend.words(len(primes), items, 2)
         for chunk in self._chunks(items, layout_of(x).is_complex):
             layout = layout_of(x)._replace(batch=chunk.stop - chunk.start, length=self._slots)
-            fresh = self._refresh(Ciphertext(evaluator, words[:, chunk], tables.start, layout))
+            fresh = refresh(Ciphertext(evaluator, words[:, chunk], path.start, layout))
             with evaluator.backend:
                 evaluator.ring.combine(primes, [(words_of(fresh), (divisor, 0))], out=out[:, chunk])
-        return Ciphertext(evaluator, out, tables.end, layout_of(x))
+        return Ciphertext(evaluator, out, path.end, layout_of(x))
 
     def _chunks(self, items: int, is_complex: bool) -> Iterator[slice]:
         """Real vectors go in pairs, and an odd one last."""
@@ -176,8 +215,8 @@ class Bootstrapper:
         return math.ceil(bound / unit) * unit
 
     def __reduce__(self) -> tuple[Any, ...]:
-        seed, (slots, *flags) = self._tables.seed, self._tables.variant
-        return reduced(self, _rebuild, self._evaluator, self._passes, slots, seed, tuple(flags))
+        state = self._passes, self._slots, self._form.tables.seed, self._variant[1:]
+        return reduced(self, _rebuild, self._evaluator, *state)
 
     def __repr__(self) -> str:
         return (
@@ -196,21 +235,21 @@ def _rebuild(*arguments: Any) -> Bootstrapper:
 def _refresh(tables: BootstrapTables, passes: int, x: Ciphertext) -> Ciphertext:
     """Real vectors go in pairs, as a + ib. A second pass bootstraps the error of the first."""
     evaluator, words, is_real = owner_of(x), words_of(x), not layout_of(x).is_complex
-    paired = is_real and words.shape[1] > 1
+    path, paired = tables.path, is_real and words.shape[1] > 1
     real = is_real and not paired and tables.has_real_form
     divisor = 2 if is_real and not real else 1  # separating the parts doubles them
     with evaluator.backend:
-        words = join(evaluator, tables.start, words) if paired else words
+        words = join(evaluator, path.start, words) if paired else words
         fresh: Array = bootstrap(evaluator, tables, words, real, 1 / divisor)
         if passes == 2:
-            found = evaluator.lower(tables.end, tables.start, fresh)
+            found = evaluator.lower(path.end, path.start, fresh)
             terms = [(words, (_ERROR_GAIN, 0)), (found, (-_ERROR_GAIN * divisor, 0))]
-            error = evaluator.ring.combine(evaluator.params.levels[tables.start], terms)
+            error = evaluator.ring.combine(evaluator.params.levels[path.start], terms)
             fresh = evaluator.add(
-                tables.end,
+                path.end,
                 fresh,
                 bootstrap(evaluator, tables, error, real, 1 / (divisor * _ERROR_GAIN)),
             )
         if divisor == 2:
-            fresh = separate(evaluator, tables.end, fresh, real_only=not paired)
-    return Ciphertext(evaluator, fresh, tables.end, layout_of(x))
+            fresh = separate(evaluator, path.end, fresh, real_only=not paired)
+    return Ciphertext(evaluator, fresh, path.end, layout_of(x))

@@ -4,7 +4,9 @@ With u_k = m_k + i m_(k + n) in bit-reversed order, the slots are log2(n) layers
 applied to u. Its adjoint, over n, is its inverse. EvalMod does not mind the order of u.
 """
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +14,28 @@ from ...backend import Array
 from ..diagonals import Diagonals, adjoint, product, summed
 
 
-def slot_to_coeff(slots: int, count: int) -> list[Diagonals]:
+class Shape(NamedTuple):
+    """Of one factor."""
+
+    width: int  # the entries in a row
+    period: int  # of its diagonals
+
+
+def shapes(slots: int, count: int) -> list[Shape]:
+    """Of the factors of ``slot_to_coeff``."""
+    return [Shape(1 << len(group), int(max(group, default=1))) for group in _groups(slots, count)]
+
+
+@lru_cache(maxsize=2)
+def slot_to_coeff(slots: int, count: int) -> Sequence[Diagonals]:
     """In the order in which they are applied. Every entry has magnitude 1 or 0.
 
     The last has the widest butterflies, whose diagonals coincide in pairs, so it gets the most.
     """
-    widths = [2 << bits for bits in range(slots.bit_length() - 1)]
-    groups = [group[::-1] for group in np.array_split(widths[::-1], count)[::-1]]
     identity: Diagonals = {0: np.ones(1)}
     return [
         reduce(lambda done, width: product(_layer(int(width), slots), done, slots), group, identity)
-        for group in groups
+        for group in _groups(slots, count)
     ]
 
 
@@ -35,6 +48,12 @@ def slot_roots(slots: int, count: int) -> Array:
     """The points at which the first ``count`` slots evaluate a polynomial of degree 2 * slots."""
     exponents = np.array([pow(5, j, 4 * slots) for j in range(count)])
     return np.exp(0.5j * np.pi * exponents / slots)
+
+
+def _groups(slots: int, count: int) -> list[Array]:
+    """The widths of the butterflies in each factor."""
+    widths = [2 << bits for bits in range(slots.bit_length() - 1)]
+    return [group[::-1] for group in np.array_split(widths[::-1], count)[::-1]]
 
 
 def _layer(width: int, slots: int) -> Diagonals:

@@ -9,21 +9,22 @@ from collections.abc import Sequence
 
 from ...backend import Array
 from ...ckks.evaluator import Evaluator
-from ...params.access import rescale_divisor, scales, top_level
-from ...rns import SwitchKey
+from ...params.bootstrapping import EVAL_MOD_LEVELS
 from ..bsgs import EncodedDiagonals, key_routes, multiply_words
 from ..series import Scaled
-from .eval_mod import RADIUS, SHIFT, eval_mod
+from .eval_mod import RADIUS, SHIFT, eval_mod, input_scale
 from .tables import BootstrapTables, Transforms
+from .trace import trace, trace_routes
 
 
 def bootstrap(
     evaluator: Evaluator, tables: BootstrapTables, x: Array, real: bool, gain: float
 ) -> Array:
-    """``gain`` times the values of ``x``, from level ``tables.start`` to ``tables.end``.
+    """``gain`` times the values of ``x``, from the start of ``tables.path`` to its end.
 
     Use it inside ``with backend:``.
     """
+    evaluator = _on_side_chain(evaluator, tables)
     if real:
         stages: _Stages = _RealStages(evaluator, tables, tables.transforms, gain)
     elif tables.side_by_side:
@@ -45,9 +46,14 @@ def bootstrap(
 
 
 def require_keys(evaluator: Evaluator, tables: BootstrapTables) -> None:
-    _trace_routes(evaluator, tables)
+    evaluator = _on_side_chain(evaluator, tables)
+    trace_routes(evaluator, tables.path.raised, tables.trace_steps)
     for matrix in tables.matrices:
         key_routes(evaluator, matrix.plan, matrix.slots, matrix.level)
+
+
+def _on_side_chain(evaluator: Evaluator, tables: BootstrapTables) -> Evaluator:
+    return Evaluator(tables.side_ring, evaluator.key_set, evaluator.options)
 
 
 class _Stages:
@@ -62,7 +68,8 @@ class _Stages:
         self, evaluator: Evaluator, tables: BootstrapTables, transforms: Transforms, gain: float
     ) -> None:
         self.evaluator, self.tables, self.transforms = evaluator, tables, transforms
-        self.gain = gain
+        self.gain, self.path = gain, tables.path
+        self.input_scale = input_scale(self.path.moduli.eval_mod)
 
     def scale_down(self, x: Array) -> Array:
         """The coefficients become m * Q_0 / ratio, by a product with the spreader at level 0."""
@@ -80,22 +87,19 @@ class _Stages:
         """
         evaluator, tables, keys = self.evaluator, self.tables, self.evaluator.keys.named
         x = tables.mod_raise(tables.to_sparse(x, keys["to_sparse"]), keys["from_sparse"])
-        for route in _trace_routes(evaluator, tables):
-            x = evaluator.add(tables.raised, x, evaluator.permute(tables.raised, x, route))
-        return x
+        return trace(evaluator, self.path.raised, x, tables.trace_steps)
 
     def coeff_to_slot(self, x: Array) -> Array:
         """The slots become the real numbers (t - SHIFT) / RADIUS."""
-        level = self.tables.reduced
-        offset = -round(SHIFT / RADIUS * rescale_divisor(self.evaluator.params, level))
+        offset = -round(SHIFT / RADIUS * self.input_scale)
         x = self._through(self.transforms.coeff_to_slot, x)
-        return separate(self.evaluator, level, x, self.real_only, offset)
+        return separate(self.evaluator, self.path.reduced, x, self.real_only, offset)
 
     def eval_mod(self, x: Array) -> Array:
         """The slots become gain * ratio * sin(2 pi t) / (2 pi), which is close to gain * m."""
-        params, level = self.evaluator.params, self.tables.reduced
-        scale = scales(params)[top_level(params)] * self.gain * self.tables.ratio / (2 * math.pi)
-        return eval_mod(self.evaluator, Scaled(x, level, rescale_divisor(params, level)), scale)
+        scale = self.tables.chain.message_scale * self.gain * self.tables.ratio / (2 * math.pi)
+        reals = Scaled(x, self.path.reduced, self.input_scale)
+        return eval_mod(self.evaluator, reals, scale, self.tables.chain.degree)
 
     def slot_to_coeff(self, x: Array) -> Array:
         """The coefficients become gain * m, and so the slots gain times the input's."""
@@ -113,28 +117,23 @@ class _ComplexStages(_Stages):
     real_only = False
 
     def eval_mod(self, x: Array) -> Array:
-        return join(self.evaluator, top_level(self.evaluator.params), super().eval_mod(x))
+        return join(self.evaluator, self.path.reduced - EVAL_MOD_LEVELS, super().eval_mod(x))
 
 
 class _RealStages(_Stages):
     """Real slots make Im u a mirror image of Re u, which adding the conjugate restores."""
 
     def slot_to_coeff(self, x: Array) -> Array:
-        return separate(self.evaluator, self.tables.end, super().slot_to_coeff(x), real_only=True)
+        return separate(self.evaluator, self.path.last, super().slot_to_coeff(x), real_only=True)
 
 
 class _SideBySideStages(_Stages):
     """With slots to spare, Im u lies beside Re u in one vector, and a rotation adds the two."""
 
     def slot_to_coeff(self, x: Array) -> Array:
-        evaluator, level, x = self.evaluator, self.tables.end, super().slot_to_coeff(x)
-        by_half = _trace_routes(evaluator, self.tables)[0]
+        evaluator, level, x = self.evaluator, self.path.last, super().slot_to_coeff(x)
+        by_half = trace_routes(evaluator, self.path.raised, self.tables.trace_steps)[0]
         return evaluator.add(level, x, evaluator.permute(level, x, by_half))
-
-
-def _trace_routes(evaluator: Evaluator, tables: BootstrapTables) -> list[list[SwitchKey]]:
-    keys, slots = evaluator.keys, evaluator.params.slots
-    return [keys.route(step, slots, tables.raised) for step in tables.trace_steps]
 
 
 def separate(evaluator: Evaluator, level: int, x: Array, real_only: bool, offset: int = 0) -> Array:
