@@ -122,7 +122,7 @@ class Powers:
             power = (
                 self._make(k, level + 1)
                 if level == highest
-                else self._lower(self.at(k, highest), level)
+                else self._lower(k, self.at(k, highest), level)
             )
             self._known[k, level] = power
         return self._known[k, level]
@@ -133,11 +133,15 @@ class Powers:
             return double_angle(self._evaluator, a)
         return _multiply(self._evaluator, a, b, 1)
 
-    def _lower(self, x: Scaled, level: int) -> Scaled:
+    def _lower(self, k: int, x: Scaled, level: int) -> Scaled:
+        """With no rescale, if x_k is known at a level that has all this one's primes in a run."""
         params = self._evaluator.params
         primes = params.levels[level]
-        if params.levels[x.level][: len(primes)] == primes:
-            return Scaled(x.words[: len(primes)], level, x.scale)
+        for known in (self._known.get((k, above)) for above in range(x.level, level, -1)):
+            if known and primes[0] in (own := params.levels[known.level]):
+                run = slice(first := own.index(primes[0]), first + len(primes))
+                if own[run] == primes:
+                    return Scaled(known.words[run], level, known.scale)
         scale = x.scale * scales(params)[level] / scales(params)[x.level]
         return Scaled(self._evaluator.lower(x.level, level, x.words), level, scale)
 

@@ -94,3 +94,14 @@ def test_refusals_come_before_any_work(ctx, poly, error, message):
         pytest.raises(error, match=message),
     ):
         fhe.polyval(poly, x)
+
+
+@pytest.mark.parametrize("level", [4, 5, 6])
+def test_powers_that_are_lowered_by_slices_replay_in_a_graph(device, level, rng):
+    ctx = fhe.Context(insecure(6), device)
+    ctx._evaluator.backend.replays = True
+    secret, poly = ctx.keygen(rotations=[]), Chebyshev(rng.uniform(-1, 1, 16) / 16)
+    both = fhe.jit(lambda x, y: [fhe.polyval(poly, x), fhe.polyval(poly, y)])
+    for values in rng.uniform(-1, 1, (2, 2, 50)):
+        found = both(*(ctx.encrypt(row, level=level) for row in values))
+        assert precision_bits(np.array([secret.decrypt(y) for y in found]), poly(values)) > 24
