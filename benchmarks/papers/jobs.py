@@ -116,8 +116,8 @@ def training(params: fhe.Parameters, data: Path) -> Found:
 
 def sorting(params: fhe.Parameters) -> Found:
     ctx = fhe.Context(params, "cuda", progress=False)
-    boot, values = fhe.Bootstrapper(ctx, slots=2**14), np.random.default_rng(0).random(2**14)
-    secret = ctx.keygen(boot, rotations=[sign << i for i in range(14) for sign in (1, -1)])
+    boot, values = fhe.Bootstrapper(ctx), np.random.default_rng(0).random(2**14)
+    secret = ctx.keygen(boot, rotations=[sign << i for i in range(15) for sign in (1, -1)])
     x, results = fhe.array(ctx, values, interval=(0, 1)), []
     seconds = microseconds([lambda: results.append(np.sort(x))], rounds=1, length=1) / 1e6
     bits = precision_bits(secret.decrypt(results[-1]), np.sort(values))

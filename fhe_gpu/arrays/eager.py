@@ -60,7 +60,8 @@ def _data(inputs: Iterable[Held], refreshed: bool) -> list[Any]:
 
 def compiled(what: str, inputs: Mapping[Held, Node], outputs: Sequence[Node]) -> Operation:
     machine = next(iter(inputs)).machine
-    params, lowering = machine.params, Lowering(machine.capacity, what)
+    params = machine.params
+    lowering = Lowering(machine.capacity, what, may_widen=machine.bootstraps_all_slots)
     stored = {x: x.port.stored_input() for x in inputs}
     for x, node in stored.items():
         lowering.input(node, x.placement, x.port.clean, -x.data.level)

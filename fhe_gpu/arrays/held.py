@@ -30,6 +30,9 @@ class Host(Protocol):
     @property
     def params(self) -> Parameters | None: ...
 
+    def bootstraps_all_slots(self) -> bool:
+        """Whether it has that bootstrap's own keys."""
+
     def require_levels(self, what: str, needed: int, level: int) -> None: ...
 
     def require_room(self, what: str, size: float, level: int) -> None:

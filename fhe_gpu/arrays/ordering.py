@@ -31,7 +31,7 @@ _FINEST_GAP, _FINEST_AT_LARGE_SCALES = 17.0, 24.0  # bits, for whole numbers
 _NOISE_AT_LARGE_SCALES = 2.0**-28
 _FITTED_GAP = 18.0  # bits, the most that Remez's exchange is given
 _MARGIN = 2.0**-7  # of the radius: an operand's error beyond this decides too many signs
-_NOISE = 4.0
+_NOISE, _MERGED_NOISE = 4.0, 24.0
 
 
 def finest_gap() -> float:
@@ -57,7 +57,12 @@ def _errors(gap_bits: float, error_bits: float) -> tuple[float, float]:
 
 
 def signs(
-    what: str, x: EncryptedArray, gap_bits: float, error_bits: float, low: float
+    what: str,
+    x: EncryptedArray,
+    gap_bits: float,
+    error_bits: float,
+    low: float,
+    merges: bool = False,
 ) -> EncryptedArray:
     """1 for positive values, and ``low`` for negative ones."""
     polynomials, radii = _stages(gap_bits, error_bits), _radii(x)
@@ -65,7 +70,9 @@ def signs(
     if np.ndim(radii):
         x, radii = x * (1 / radii), 1.0
     polynomials[0] = Chebyshev(polynomials[0].coef, domain=[-radii, radii])
-    composition = Composition(what, polynomials, Interval(low, 1), steep=True, claim=what)
+    composition = Composition(
+        what, polynomials, Interval(low, 1), steep=True, claim=what, merges=merges
+    )
     return EncryptedArray(graph.composed(x._node, composition))
 
 
@@ -137,12 +144,24 @@ def equal(a: Any, b: Any) -> EncryptedArray:
     return known(exceeds(a, b, False) - exceeds(a, b, True), 0, 1)
 
 
+def _times_sign(
+    what: str, x: EncryptedArray, bits: int, low: float
+) -> tuple[EncryptedArray, float]:
+    """With its noise, for each unit of the radius.
+
+    Merging the product into the sign saves a level, but adds noise. It also takes more levels of x,
+    which could otherwise skip the bootstraps within the sign.
+    """
+    own = setting.get()
+    merges = not own.bootstraps and _MERGED_NOISE * own.noise < 2.0 ** -(bits + 6)
+    return x * signs(what, x, bits, bits + 1, low, merges), _MERGED_NOISE if merges else _NOISE
+
+
 def _ramp(what: str, x: EncryptedArray, bits: int, low: float) -> EncryptedArray:
     """x where it is positive, and ``low`` times x elsewhere."""
     radii, (least, most) = _radii(x), ends_of(x)
-    y = known(
-        x * signs(what, x, bits, bits + 1, low), 0, np.maximum(np.maximum(most, low * least), 0)
-    )
+    y, noise = _times_sign(what, x, bits, low)
+    y = known(y, 0, np.maximum(np.maximum(most, low * least), 0))
     return standing_for(
         what,
         lambda values: np.maximum(values, low * values),
@@ -151,7 +170,7 @@ def _ramp(what: str, x: EncryptedArray, bits: int, low: float) -> EncryptedArray
         bits,
         slope=1.0,
         bias=radii * _errors(bits, bits + 1)[1] * (1 - low) / 2,
-        noise=radii * _NOISE,
+        noise=radii * noise,
         limit=radii * _MARGIN,
     )
 
@@ -211,13 +230,13 @@ def amax(
 ) -> EncryptedArray:
     """The largest along an axis, or of all, in ceil(log2(n)) rounds."""
     x = on_interval("max", x, interval, bits)
-    axes, rounds = x._axes(axis), 0
+    axes, rounds, noise = x._axes(axis), 0, 0.0
     y, low, high = _spanning(x, axes)
     for each in axes:
         while (n := y.shape[each]) > 1:
             first, rounds = y[_at(each, slice((n + 1) // 2))], rounds + 1
-            difference = y[_at(each, slice(n // 2, n))] - first
-            y = known(first + signs("max", difference, bits, bits + 1, 0) * difference, low, high)
+            excess, noise = _times_sign("max", y[_at(each, slice(n // 2, n))] - first, bits, 0)
+            y = known(first + excess, low, high)
     y = standing_for(
         "max",
         lambda values: values.max(axes, keepdims=True),
@@ -226,7 +245,7 @@ def amax(
         bits,
         slope=1.0,
         bias=(high - low) * _errors(bits, bits + 1)[1] / 2 * rounds,
-        noise=np.maximum(high - low, 0) * _NOISE * rounds,
+        noise=np.maximum(high - low, 0) * noise * rounds,
         limit=np.min(high - low) * _MARGIN,
     )
     return y._rearranged(lambda elements: elements.squeeze(axes))
@@ -275,8 +294,8 @@ def sort(
 ) -> EncryptedArray:
     """Ascending along an axis, to within 2^-bits of the interval's width.
 
-    A bitonic network of k (k + 1) / 2 rounds for up to 2^k values. It needs bootstrapping for all
-    but a few values.
+    A bitonic network of k (k + 1) / 2 rounds for up to 2^k values, two to each comparison. It
+    needs bootstrapping for all but a few values.
     """
     x = on_interval("sort", x, interval, bits, watch=True)
     (axis,) = x._axes(axis)

@@ -55,6 +55,9 @@ class Rehearsal:
             Held(self, data, port, private=None if like.interval.is_finite else assumed)
         )
 
+    def bootstraps_all_slots(self) -> bool:
+        return self.setting.bootstraps
+
     def require_levels(self, what: str, needed: int, level: int) -> None:
         if level < needed:
             raise DepthError(f"{what} needs {needed} levels, but the plan has {level} there")

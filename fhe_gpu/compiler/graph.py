@@ -77,6 +77,7 @@ class Composition(NamedTuple):
     claim: str = ""  # names the range of its operand, if an alarm is to watch that
     clean: bool = False  # it must leave zeros where there is no element
     squarings: int = 0  # that its alarm takes, beyond those of its degree
+    merges: bool = False  # only a product reads this sign, and may share its last levels
 
 
 class Stated(NamedTuple):

@@ -19,6 +19,7 @@ from .models import Model
 from .scikit import compile_estimator, is_estimator
 
 _MOST_BITS = 18
+_MOST_DEPTH = 16  # that the search tries with bootstraps
 
 
 def compile(
@@ -45,7 +46,7 @@ def compile(
             four bits more. By default it is 8, and for an estimator 16, which its trees resolve.
         margin: each range is this many times the largest value of the samples. An input that
             leaves a range gets a wrong result, which decryption reports.
-        parameters: by default the smallest that are secure, without bootstrapping if possible.
+        parameters: by default the smallest that are secure, without bootstrapping if practical.
         upload_bytes: the most that a client's file of keys may take.
         method: of an estimator. By default, the first that it has of ``predict_proba``,
             ``decision_function``, ``predict`` and ``transform``.
@@ -71,7 +72,9 @@ def compile(
         raise TypeError(f"method is for scikit-learn's estimators, not for {type(model).__name__}")
     bits, by_name = bits or 8, isinstance(samples, Mapping)
     calibrated = Calibrated(_model_of(model, samples), by_name, pack, parameters)
-    own = Options(float(margin), bits, bits, parameters is None or parameters.bootstrap)
+    may_bootstrap = parameters is None or parameters.bootstrap
+    depth = parameters.depth if parameters else _MOST_DEPTH
+    own = Options(float(margin), bits, bits, may_bootstrap, depth)
     best = calibrated.built(own, 40)
     if not best.loss <= 2.0**-bits and best.net.parameters.bootstrap and calibrated.has_maxima:
         # Neighbouring pixels mostly differ by a tiny share of the range of their differences.

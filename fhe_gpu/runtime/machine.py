@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..circuits import Bootstrapper
+from ..circuits.bootstrap.tables import bootstrap_steps
 from ..ckks import Ciphertext
 from ..ckks.access import adopted, context_of
 from ..ckks.context import kept_with
@@ -38,6 +39,12 @@ class Machine:
                 context_of(self.evaluator), **kind._asdict(), passes=bootstrap_passes(self.params)
             )
         return self._bootstrappers[kind]
+
+    def bootstraps_all_slots(self) -> bool:
+        if not self.params.bootstrap:
+            return False
+        keys, steps = self.evaluator.keys.rotations, bootstrap_steps(self.params, self.capacity)
+        return all(step in keys and keys[step].level >= level for step, level in steps.items())
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         self.evaluator.require_levels(what, needed, level)

@@ -91,10 +91,10 @@ def test_sign_polynomials_meet_their_bounds(gap, error):
         (lambda x, _: np.sign(x), 16),
         (lambda x, y: x > y, 16),
         (lambda x, _: x <= 0.5, 16),
-        (lambda x, _: abs(x), 17),
-        (lambda x, _: np.maximum(x, 0) if isinstance(x, np.ndarray) else functions.relu(x), 17),
-        (np.maximum, 17),
-        (lambda x, _: np.minimum(np.linspace(-1, 1, 99), x), 17),
+        (lambda x, _: abs(x), 16),
+        (lambda x, _: np.maximum(x, 0) if isinstance(x, np.ndarray) else functions.relu(x), 16),
+        (np.maximum, 16),
+        (lambda x, _: np.minimum(np.linspace(-1, 1, 99), x), 16),
     ],
 )
 def test_functions_of_the_sign(deep, program, levels, rng):
@@ -103,6 +103,21 @@ def test_functions_of_the_sign(deep, program, levels, rng):
     y = program(*(fhe.array(ctx, v, interval=(-3, 3)) for v in (a, b)))
     assert 17 - y.level == levels
     assert precision_bits(secret.decrypt(y), program(a, b) * 1.0) > 9
+
+
+@pytest.mark.parametrize(("bits", "levels"), [(3, 6), (4, 7), (8, 12), (11, 16)])
+def test_a_relu_takes_no_more_levels_than_its_sign(deep, bits, levels):
+    ctx, secret = deep
+    values = np.r_[np.geomspace(2**-16, 1, 256), -np.geomspace(2**-16, 1, 256)]
+    x = fhe.array(ctx, values, interval=(-1, 1))
+    y, sign = functions.relu(x, bits=bits), functions.sign(x, bits=bits)
+    assert 17 - y.level == 17 - sign.level == levels
+    expected = values
+    for poly in sign_polynomials(bits, bits + 1):
+        expected = poly(expected)
+    found = secret.decrypt(y)
+    assert precision_bits(found, values * (1 + expected) / 2) > 24
+    assert precision_bits(found, np.maximum(values, 0)) > bits + 2
 
 
 @pytest.mark.parametrize(
@@ -133,15 +148,51 @@ def test_sorting_with_ties(refreshing):
     assert precision_bits(secret.decrypt(result) / 10, np.sort(values) / 10) > 12
 
 
+@pytest.mark.parametrize("share", [1, 2])
+def test_half_a_vector_sorts_with_the_keys_of_either_bootstrap(device, share, rng):
+    ctx = fhe.Context(insecure(13, bootstrap=True), device)
+    secret = ctx.keygen(fhe.Bootstrapper(ctx, slots=ctx.slots // share), rotations=[1, 2, -1, -2])
+    values = rng.choice([0, 0.5, 0.9], (ctx.slots // 8, 4))
+    values += rng.random(values.shape) * 2.0 ** -rng.integers(9, 16, (len(values), 1))
+    result = np.sort(fhe.array(ctx, values, interval=(0, 1)))
+    assert precision_bits(secret.decrypt(result), np.sort(values)) > 15
+
+
+def sorted_in_the_clear(values, **options):
+    plan = fhe.plan(
+        lambda x: functions.sort(x, **options),
+        values,
+        interval=(0, 1),
+        bootstrap=True,
+        scale_bits=40,
+    )
+    assert plan.problems == []
+    assert abs(plan.result - np.sort(values, options.get("axis", -1))).max() <= plan.error
+    return plan
+
+
 @pytest.mark.parametrize(
-    ("shape", "axis"),
-    [((1,), 0), ((2**14,), 0), ((40_000,), -1), ((700, 50), 0), ((3, 11_000), 1), ((5, 7), None)],
+    ("shape", "axis"), [((1,), 0), ((40_000,), -1), ((700, 50), 0), ((170, 200), 1), ((5, 7), 0)]
 )
 def test_sorting_networks_in_the_clear(shape, axis, rng):
     values = rng.random(shape) ** 3
-    plan = fhe.plan(lambda x: np.sort(x, axis=axis), values, interval=(0, 1), bootstrap=True)
-    assert plan.problems == []
-    assert precision_bits(plan.result, np.sort(values, axis=axis)) > 12
+    result = sorted_in_the_clear(values, axis=axis).result
+    assert precision_bits(result, np.sort(values, axis=axis)) > 13.5
+
+
+def test_sorting_takes_one_bootstrap_a_round(rng):
+    values = rng.random(2**14)
+    plan = sorted_in_the_clear(values)
+    assert plan.bootstraps <= 14 * 15 // 2
+    assert precision_bits(plan.result, np.sort(values)) > 14.4
+
+
+@pytest.mark.parametrize("bits", [5, 12])
+def test_sorting_keeps_its_bound_among_near_ties(bits, rng):
+    spreads = 2.0 ** -np.linspace(bits - 4, bits + 3, 128)[:, None]
+    values = rng.choice([0, 0.5], (128, 32)) + spreads * rng.random((128, 32))
+    result = sorted_in_the_clear(values, bits=bits).result
+    assert precision_bits(result, np.sort(values)) > bits + 1
 
 
 @pytest.mark.parametrize(

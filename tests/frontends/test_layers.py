@@ -85,8 +85,8 @@ def test_each_layer(name):
 @pytest.mark.parametrize(
     ("layer", "levels"),
     [
-        (nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1)), 4 * 14 + 1),
-        (nn.MaxPool2d(5, 2), 5 * 14 + 1),
+        (nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1)), 4 * 13 + 1),
+        (nn.MaxPool2d(5, 2), 5 * 13 + 1),
         (Function(lambda x: x * (1 + (0.8 * (x + 0.04 * x**3)).tanh())), 7),
     ],
 )
@@ -100,7 +100,7 @@ def test_the_maxima_of_smooth_images_get_more_bits():
     model, pixels = Function(lambda x: F.max_pool2d(x, 2)[:, :, 1:]), torch.randn(8, 1, 8, 8)
     pixels[:, :, :2] *= 60  # an edge, which sets the range
     net, expected = fhe.compile(model, pixels, margin=4, parameters=DEEP), model(pixels).numpy()
-    assert net._compiled.circuit.depth == 2 * 17 + 1
+    assert net._compiled.circuit.depth == 2 * 16 + 1
     assert (
         precision_bits(net.simulate(pixels) / abs(expected).max(), expected / abs(expected).max())
         > 5
@@ -113,7 +113,7 @@ def test_outlying_channels_cost_a_large_convolution_no_level(monkeypatch):
     first.weight.data[0] *= 300
     make = lambda: nn.Sequential(first, nn.ReLU(), nn.Conv2d(6, 4, 3, padding=1))  # noqa: E731
     net, batch, expected = compiled(make, (2, 7, 7), parameters=DEEP)
-    assert net._compiled.circuit.depth == 1 + 2 + 13 + 2
+    assert net._compiled.circuit.depth == 1 + 2 + 12 + 2
     largest = abs(expected).max()
     assert precision_bits(net.simulate(batch) / largest, expected / largest) > 8
 

@@ -44,12 +44,12 @@ def test_spare_packed_places_stay_within_the_ranges():
     check(net, samples[:3], torch.tanh(4 * (samples[:3] - 100)).numpy(), "cpu", 17)
 
 
-@pytest.mark.parametrize(("depth", "bootstraps"), [(14, 3), (9, 6)])
-def test_a_residual_network_with_bootstrapping(device, depth, bootstraps):
+@pytest.mark.parametrize(("depth", "levels", "bootstraps"), [(14, 40, 2), (9, 43, 6)])
+def test_a_residual_network_with_bootstrapping(device, depth, levels, bootstraps):
     net, batch, expected = compiled(residual, (3, 8, 8), parameters=insecure(depth, bootstrap=True))
     check(net, batch, expected, device, 13)
     *_, total, _ = net.summary().splitlines()
-    assert total.split()[:2] == ["total", "43"]
+    assert total.split()[:2] == ["total", str(levels)]
     assert int(total.split()[3]) <= bootstraps
 
 

@@ -30,6 +30,7 @@ class Options(NamedTuple):
     bits: int
     maximum_bits: int  # of the ReLUs within a maximum
     may_deepen: bool  # it may take more levels, to store its weights in less memory
+    depth: int  # the most levels between two bootstraps
 
 
 class Fused(NamedTuple):
@@ -64,7 +65,7 @@ def fused(
         features = max(x.shape[-1] for x in nodes if x.op == "matmul" or x in outputs)
         rows = Rows.fitting(lengths, outputs[0].shape[0], features, slots)
     fusion, images = (
-        Fusion(options.margin, options.bits, rows),
+        Fusion(options.margin, options.bits, options.depth, rows),
         Images(() if rows else nodes, slots),
     )
     fusion.is_periodic |= (has_frames := images.pay(options.may_deepen))

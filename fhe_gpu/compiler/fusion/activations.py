@@ -7,6 +7,7 @@ from numpy.polynomial import Chebyshev
 
 from ...backend import Array
 from ...circuits.approximation import TooSteep, fit, kinks_of, relative_fit, sign_polynomials
+from ...circuits.polynomial import levels_of
 from ..calibration import Ends
 from ..contraction import Window, windows
 from ..graph import Composition, Function, Node, Stated
@@ -44,6 +45,9 @@ def relu(fusion: Fusion, x: Pending, bits: int) -> Pending:
     node, scale = fusion.held(x)
     *first, last = sign_polynomials(bits, bits + 1)
     step = polynomial(fusion, node, [*first, (last + 1) / 2], steep=True)
+    # With a bootstrap inside the sign, x could stay low and need none, unless it merges.
+    merges = sum(map(levels_of, step.detail.polynomials)) < fusion.depth
+    step.detail = step.detail._replace(merges=merges)
     return Pending.of(fusion.node("multiply", [node, step], node.shape), scale, x.shape)
 
 

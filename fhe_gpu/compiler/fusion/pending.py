@@ -77,11 +77,13 @@ class Fusion:
     """Writes the fused graph.
 
     Attributes:
+        depth: the most levels that can be had between two bootstraps.
         placements: of the inputs that the client lays out for it.
         followers: the placement of whatever is next made from each of these tensors.
     """
 
-    def __init__(self, margin: float, bits: int, rows: Rows | None) -> None:
+    def __init__(self, margin: float, bits: int, depth: int, rows: Rows | None) -> None:
+        self.depth = depth
         self.margin, self.bits, self.rows, self.layer = margin, bits, rows, ""
         self.is_periodic = rows is not None  # if so, slots with no element must stay zero
         self.placements: dict[Node, Placement] = {}

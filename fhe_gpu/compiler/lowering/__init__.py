@@ -1,6 +1,6 @@
 """From the graph to a circuit: each node becomes operations on vectors."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from ..circuit import Builder, Circuit, Claim
 from ..graph import Node, walk
 from ..placement import Placement
 from ..ports import Port
-from . import algebra, calls, moving, multiplexing, products, sorting, sums
+from . import algebra, calls, moving, multiplexing, products, ramps, sorting, sums
 from .inner_products import inner_products
 from .packed import Packed
 
@@ -30,10 +30,18 @@ class Lowering:
     Args:
         what: names an eager operation. Without it the circuit is for a program.
         method: for products of two encrypted matrices.
+        may_widen: whether the keys will serve a bootstrap of all the slots.
     """
 
-    def __init__(self, capacity: int, what: str = "", method: str = products.METHODS[0]) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        what: str = "",
+        method: str = products.METHODS[0],
+        may_widen: Callable[[], bool] = lambda: True,
+    ) -> None:
         self.builder, self._what, self._method = Builder(capacity), what, method
+        self._may_widen = may_widen
         self.values: dict[Node, Any] = {}
         self._ports: list[Port] = []
         self._slots, self._levels, self._owners = (
@@ -92,6 +100,8 @@ class Lowering:
         match node.op:
             case "add":
                 return algebra.add(x, *others)
+            case "multiply" if ramps.fits(node, x, others[0]):
+                return ramps.times_sign(x, others[0])
             case "multiply":
                 return algebra.multiply(x, others[0], detail or 1)
             case "plus":
@@ -117,7 +127,7 @@ class Lowering:
             case "inner products":
                 return inner_products([x, *others], detail)
             case "sort":
-                return sorting.sort(x, *detail)
+                return sorting.sort(x, detail[0], detail[1], self._may_widen)
             case "within" | "watch":
                 return replace(x, interval=node.interval)
             case "calibrated":

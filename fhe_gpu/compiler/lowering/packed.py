@@ -91,7 +91,7 @@ class Packed:
         return self.having(self.ready() * self.constant(1.0), True, self.interval)
 
     def composed(self, composition: Composition) -> Packed:
-        what, (first, *rest), result, steep, claim, clean, more = composition
+        what, (first, *rest), result, steep, claim, clean, more, _ = composition
         builder, (offset, factor) = self.data.builder, first.mapparms()
         builder.steep = builder.steep or (what if steep else "")
         stays_tame = self.tame and (offset, factor) == (0, 1) and result.radius <= 1
