@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..circuits import Bootstrapper
-from ..circuits.bootstrap.tables import bootstrap_steps
 from ..ckks import Ciphertext
 from ..ckks.access import adopted, context_of
 from ..ckks.context import kept_with
@@ -14,6 +13,7 @@ from ..ckks.evaluator import Evaluator
 from ..ckks.pickling import reduced
 from ..compiler.accuracy import Setting, bootstrap_passes
 from ..compiler.circuit import Kind
+from ..compiler.keys import bootstrap_steps
 from ..compiler.schedule import Schedule
 from ..errors import warn
 from .alarms import Alarm
