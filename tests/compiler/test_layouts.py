@@ -9,7 +9,7 @@ import fhe_gpu as fhe
 from fhe_gpu.compiler import graph
 from fhe_gpu.compiler.exact import evaluated
 from fhe_gpu.compiler.layout import candidates
-from fhe_gpu.compiler.lowering import lower
+from fhe_gpu.compiler.lowering import lower, products
 from fhe_gpu.compiler.lowering.products import METHODS
 from fhe_gpu.compiler.ranges import Range
 from fhe_gpu.compiler.schedule import scheduled, with_bootstraps
@@ -59,3 +59,24 @@ def test_matrix_products(left, right, capacity, rng):
     check(np.matmul, [a, b], a @ b, capacity, 40, "both")
     check(lambda x: x @ b, [a], a @ b, capacity, 40, "left")
     check(lambda y: a @ y, [b], a @ b, capacity, 40, "right")
+
+
+@pytest.mark.parametrize("capacity", [8, 64])
+@pytest.mark.parametrize(
+    ("left", "right"), [((3, 21), (21, 2)), ((2, 3, 16), (2, 16, 2)), ((3, 1, 2, 5), (2, 5, 4))]
+)
+def test_matrix_products_over_a_long_inner_axis(left, right, capacity, rng, monkeypatch):
+    monkeypatch.setattr(products, "_MANY_VECTORS", 0)
+    monkeypatch.setattr(products, "_SPARSEST", 0)
+    a, b = rng.uniform(-1, 1, left), rng.uniform(-1, 1, right)
+    check(lambda x, y: (x @ y + 1).sum(-1), [a, b], (a @ b + 1).sum(-1), capacity, 20, "sum")
+    check(lambda x: x @ x.swapaxes(-1, -2), [a], a @ a.swapaxes(-1, -2), capacity, 20, "Gram")
+
+
+@pytest.mark.parametrize("function", [lambda x: x @ x.T, lambda x: x.reshape(8, -1, 4).sum(1)])
+def test_long_axes_take_vectors_in_proportion(function):
+    x = graph.input_of((8, 1 << 14), False, Range.between(-1, 1))
+    output = function(fhe.EncryptedArray(x))._node
+    layout = candidates([x], [output], 1024)[0]
+    steps = lower(layout, [output], 1024).circuit.steps
+    assert max(step.vectors for step in steps) <= layout[x].vectors

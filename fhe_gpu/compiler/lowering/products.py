@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from ..graph import ShiftedProducts
 from ..interval import Interval
 from ..placement import Placement, Shape
 from .algebra import beside_plain, multiply
-from .moving import FEW_DIAGONALS, MANY_DIAGONALS, mapped, placed, viewed
+from .moving import FEW_DIAGONALS, MANY_DIAGONALS, mapped, placed, viewed, window_sum
 from .packed import Packed
 from .sums import summed
 
 # How to multiply two encrypted matrices.
 METHODS = "outer products", "in place", "skewed"
+
+_MANY_VECTORS, _SPARSEST = 1 << 13, 64
 
 
 def _with_axis(x: Packed, axis: int) -> Packed:
@@ -97,8 +100,30 @@ def times_encrypted(a: Packed, b: Packed, shape: Shape, method: str) -> Packed:
     if method != "in place" and not is_thin:
         cube = np.broadcast_shapes(a.placement.shape, b.placement.shape)
         target = _outer_products(a.placement.broadcast_to(cube), a.capacity)
+        # Rows as far apart as a long inner axis would take room for its square.
+        if target.vectors > _MANY_VECTORS and target.end > _SPARSEST * target.size:
+            return _inner_products(a, b, shape)
         a, b = placed(a, target), placed(b, target)
     return _over_the_inner_axis(multiply(a, b))
+
+
+def _inner_products(a: Packed, b: Packed, shape: Shape) -> Packed:
+    """Each row of a and each column of b gets vectors of its own, and so does each result."""
+    inner = a.placement.shape[-2]
+    slots = min(slots_for(inner), a.capacity)
+    length = -(-inner // slots)  # in vectors
+
+    def parts(x: Packed) -> Iterator[Wire]:
+        own = x.placement.shape
+        lines = np.arange(math.prod(own) // inner).reshape(*own[:-2], own[-1])
+        *outer, last = (length * slots * stride // lines.itemsize for stride in lines.strides)
+        data = placed(x, Placement.of(own, (*outer, 1, last), 0, slots)).cleaned().ready()
+        starts = np.broadcast_to(lines, shape).ravel() * length
+        return (data.take(starts + i) for i in range(length))
+
+    total = functools.reduce(Wire.__add__, map(Wire.__mul__, parts(a), parts(b)))
+    result = Placement.spaced(shape, shape, 1)
+    return Packed(window_sum(total, slots, 1).resized(1), result, True, Interval())
 
 
 def _outer_products(left: Placement, capacity: int) -> Placement:

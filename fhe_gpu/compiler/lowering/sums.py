@@ -57,14 +57,16 @@ def _sum_regular(x: Packed, axis: int) -> Packed:
     run, is_aligned = placement.run_within_a_vector(axis), placement.used_bits is not None
     if n % run:
         x = x.cleaned()
-    data = x.data
+    data, picks = x.data, np.arange(result.vectors)
     if run < n:
+        # Only the vectors that hold a sum are made. Those between them repeat a neighbour.
+        held = np.unique(result.places() // placement.slots)
         starts = np.arange(0, n, run) * stride // placement.slots
-        picks = np.add.outer(starts, np.arange(result.vectors)).ravel()
-        data = _batch_sum(data.take(picks), result.vectors)
+        data = _batch_sum(data.take(np.add.outer(starts, held).ravel()), len(held))
+        picks = np.searchsorted(held, picks)
     if x.clean and is_aligned:
         run = slots_for(run)  # the zeros do no harm, and save rotations
-    data = window_sum(data, run, stride)[: result.vectors]
+    data = window_sum(data, run, stride).take(picks)
     if run * stride >= placement.slots and is_aligned and result.vectors == 1:
         slots = min(stride, placement.slots)  # the sums repeat
         return Packed(data.resized(slots), result._replace(slots=slots), x.clean, x.interval)
