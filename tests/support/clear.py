@@ -61,6 +61,9 @@ class ClearMachine:
     def __init__(self, capacity, generous=False):
         self.capacity, self.setting, self.operations = capacity, Setting(generous=generous), {}
 
+    def bootstraps_all_slots(self):
+        return True
+
     def require_room(self, what, size, level):
         pass
 
