@@ -76,6 +76,7 @@ def _sorting() -> dict[str, Any]:
     return {
         "bits, worst value": round(precision_bits(secret.decrypt(np.sort(x)), np.sort(values)), 1),
         "s": round(_seconds(partial(np.sort, x)), 2),
+        "s, as a plan": round(_seconds(partial(plan, plan.encrypt(ctx, values))), 2),
         "bootstraps": plan.bootstraps,
     }
 

@@ -16,9 +16,15 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    if item.get_closest_marker("system_randomness"):
+    with repeatable(item.config.getoption("--seed"), item.nodeid):
         return (yield)
-    with repeatable(item.config.getoption("--seed")):
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef, request):
+    """A fixture may outlive the test that asks for it first."""
+    name = fixturedef.baseid, fixturedef.argname, getattr(request, "param_index", 0)
+    with repeatable(request.config.getoption("--seed"), (request.node.nodeid, *name)):
         return (yield)
 
 
