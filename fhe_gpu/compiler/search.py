@@ -23,6 +23,7 @@ LARGEST_RING = 16  # that is chosen unasked, and the one that bootstraps
 
 _MOST_EFFORT = 1 << 21  # diagonals listed, over all the layouts that are tried
 _NETWORK_DEPTHS, _FINALISTS = range(9, 17), 3
+_MOST_DIGITS = 16  # beyond which bootstraps may be faster, though the depth fits
 # In seconds. Keys are sent once, and messages each time.
 _A_KEY_BYTE, _A_MESSAGE_BYTE = 0.4e-3 / 2**30, 1 / 25e9
 
@@ -161,10 +162,13 @@ def best_parameters(
         return _with_a_spare_level(lowered, compiled(params).or_slim())
     depth = lowered.circuit.depth + level_holding(Parameters(3), max(magnitudes))
     least = max(max(step.slots for step in lowered.circuit.steps).bit_length(), RING_SIZES[0])
-    for log_n in range(least, LARGEST_RING + 1):
-        if params := fitting(depth, scale_bits, log_n):
-            return compiled(params)
+    rings = (fitting(depth, scale_bits, log_n) for log_n in range(least, LARGEST_RING + 1))
     found = []
+    if params := next(filter(None, rings), None):
+        # A sign is far coarser than a bootstrap, so its network loses nothing by having some.
+        if not lowered.circuit.steep or params.dnum <= _MOST_DIGITS:
+            return compiled(params)
+        found.append(compiled(params))
     for depth in shown("placing bootstraps", _NETWORK_DEPTHS):
         try:
             found.append(compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING)))

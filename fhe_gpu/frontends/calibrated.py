@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from ..backend import Array
@@ -30,7 +29,6 @@ _UNSEEN = 3  # how much larger other inputs' errors are taken to be
 _BOOTSTRAP_BITS = 15, 17  # to try for large tensors
 _UNNOTICED = 1 / 4  # of an error: another as large, if independent, adds 3% to it
 _SMALL, _LARGE = 2.0**-3, 2.0**8
-_MOST_DIGITS, _DEPTH = 16, 14  # beyond so many digits, bootstraps of that depth are tried
 
 
 class Built(NamedTuple):
@@ -79,12 +77,9 @@ class Calibrated:
             preparation = Preparation(traced.arguments, [x.detail for x in origins])
 
         stored = [options.margin * size / factors[-1 - i] for i, size in enumerate(self._sizes)]
-        best = partial(search.best_parameters, list(origins), placements, outputs, stored, turns)
-        compiled = best(parameters, scale_bits)
-        if not parameters and compiled.circuit.steep and compiled.params.dnum > _MOST_DIGITS:
-            # Three ReLUs just fit the ring, with huge keys. They are far coarser than a bootstrap.
-            other = best(Parameters(_DEPTH, bootstrap=True, log_n=search.LARGEST_RING))
-            compiled = min(compiled, other, key=lambda each: each.estimate)
+        compiled = search.best_parameters(
+            list(origins), placements, outputs, stored, turns, parameters, scale_bits
+        )
         params, levels, arguments = compiled.params, compiled.schedule.input_levels, []
         for name, x, port, level in zip(
             _names(origins), origins.values(), compiled.inputs, levels, strict=True
