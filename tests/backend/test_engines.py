@@ -213,19 +213,18 @@ def test_key_products_over_a_batch(target, keyswitch, inner_product, rng):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("inner_product", ["cuda", "fp64"])
 def test_sums_of_the_largest_residues_do_not_overflow(target, inner_product):
-    depth, digits = (20, 43) if target == "gpu" else (8, 19)
-    params = insecure(depth, scale_bits=60, dnum=digits)
+    params = insecure(20, scale_bits=60, dnum=43)
     primes = params.levels[-1]
     contexts = [seeded_context(params, t, inner_product=inner_product) for t in ("cpu", target)]
     largest = np.array(params._key_primes, np.uint32).reshape(-1, 1, 1, 1) - 1
-    x = np.broadcast_to(np.array(primes, np.uint32).reshape(-1, 1, 1, 1) - 1, (digits, 1, 2, 4096))
+    x = np.broadcast_to(np.array(primes, np.uint32).reshape(-1, 1, 1, 1) - 1, (43, 1, 2, 4096))
 
     def compute(evaluator, x, largest):
         evaluator.keys.relinearization.words[...] = largest
         evaluator.keys.conjugation.words[...] = largest
         return [
-            evaluator.relinearize(depth, depth - 1, x, x),
-            evaluator.permute(depth, x, [evaluator.keys.conjugation]),
+            evaluator.relinearize(20, 19, x, x),
+            evaluator.permute(20, x, [evaluator.keys.conjugation]),
         ]
 
     assert_same_words(*contexts, compute, x, largest)

@@ -42,7 +42,7 @@ SHALLOW = {
     "logic": lambda t: (t.city == "Oslo") & ~t.smoker | (t.plan != "plus") ^ t.smoker,
     "isin": lambda t: t.city.isin(["Lima", "Graz", "Rome"]),
     "isna": lambda t: t.isna().sum(),
-    "fillna": lambda t: t.fillna({"income": 500, "city": "Graz", "visits": 9})[
+    "fillna": lambda t: t.fillna({"income": 0, "city": "Graz", "visits": 9})[
         ["income", "city", "visits"]
     ],
     "filter": lambda t: t[t.smoker][["age", "city", "weight"]],

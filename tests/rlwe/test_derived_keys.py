@@ -72,7 +72,7 @@ def test_the_most_hops_at_most_double_the_variance_of_a_rotation(device):
         secret = ctx.keygen(*circuits, rotations=rotations)
         zeros = [secret.encrypt(np.zeros((4, 2048)), level=level) for level in range(3)]
         variances.append([secret.decrypt(x.rotate(step)).var() for x in zeros])
-    assert 1.15 < np.divide(*variances).max() < 2.6
+    assert 1.4 < np.divide(*variances).max() < 2.6
 
 
 def test_a_client_derives_nothing_and_a_file_holds_no_derived_key(device):
