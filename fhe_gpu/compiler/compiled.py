@@ -73,18 +73,26 @@ class Compiled:
         inputs, (start, end) = [params.depth] * len(lowered.inputs), _span(params, slim)
         prices = Prices.modelled(params, shares)
         choice = cheapest(lowered.circuit, inputs, levels, end, prices, start=start)
-        return cls(lowered, params, choice.checkpoints, levels, slim and bool(choice.checkpoints))
+        found = cls(lowered, params, choice.checkpoints, levels, slim and bool(choice.checkpoints))
+        if found.slim and not may_be_slim(params, found.bootstrap_slots):
+            return cls.cheapest(lowered, params, levels)
+        return found
 
     def or_slim(self) -> "Compiled":
         """Slim bootstraps are faster, but the work between them is at higher levels."""
         if self.checkpoints and may_be_slim(self.params, self.bootstrap_slots):
             with suppress(DepthError):
                 other = self.cheapest(self.lowered, self.params, self.output_levels, True)
-                if other.slim and may_be_slim(self.params, other.bootstrap_slots):
-                    return min(self, other, key=lambda each: each.estimate)
+                return min(self, other, key=lambda each: each.estimate)
         return self
 
-    def with_bits(self, bits: int | None) -> "Compiled":
+    def can_spare(self, bits: int) -> bool:
+        """Whether it has bootstraps that keep more than so many, and could keep fewer."""
+        if not self.checkpoints or bootstrap_passes(self.params) > 1:
+            return False
+        return chain_of(self.params, Variant(self.bootstrap_slots, self.slim)).error < 2.0**-bits
+
+    def with_bits(self, bits: int) -> "Compiled":
         placed = self.params, self.checkpoints, self.output_levels, self.slim
         return Compiled(self.lowered, *placed, bits)
 

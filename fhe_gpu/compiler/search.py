@@ -22,7 +22,7 @@ from .slot_map import SlotMap
 LARGEST_RING = 16  # that is chosen unasked, and the one that bootstraps
 
 _MOST_EFFORT = 1 << 21  # diagonals listed, over all the layouts that are tried
-_NETWORK_DEPTHS, _FINALISTS = range(9, 17), 3
+NETWORK_DEPTHS, _FINALISTS = range(9, 17), 3
 _MOST_DIGITS = 16  # beyond which bootstraps may be faster, though the depth fits
 # In seconds. Keys are sent once, and messages each time.
 _A_KEY_BYTE, _A_MESSAGE_BYTE = 0.4e-3 / 2**30, 1 / 25e9
@@ -169,11 +169,11 @@ def best_parameters(
         if not lowered.circuit.steep or params.dnum <= _MOST_DIGITS:
             return compiled(params)
         found.append(compiled(params))
-    for depth in shown("placing bootstraps", _NETWORK_DEPTHS):
+    for depth in shown("placing bootstraps", NETWORK_DEPTHS):
         try:
             found.append(compiled(Parameters(depth, bootstrap=True, log_n=LARGEST_RING)))
         except DepthError:
-            if depth == _NETWORK_DEPTHS[-1] and not found:
+            if depth == NETWORK_DEPTHS[-1] and not found:
                 raise
     finalists = sorted(found, key=lambda each: each.estimate)[:_FINALISTS]
     finalists = [each.or_slim() for each in finalists]

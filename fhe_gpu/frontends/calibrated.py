@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..backend import Array
 from ..compiler import graph, search
-from ..compiler.accuracy import Error, bootstrap_passes
+from ..compiler.accuracy import Error
 from ..compiler.calibration import Calibration
 from ..compiler.compiled import Compiled
 from ..compiler.fusion import Options, attentions_in, fused
@@ -114,10 +114,10 @@ class Calibrated:
     def coarsened(self, built: Built) -> Network:
         """With bootstraps of fewer bits, if that does not show beside the error that it has."""
         compiled, rows = built.compiled, self._ends[0].shape[0]
-        if not compiled.checkpoints or built.problems or bootstrap_passes(compiled.params) > 1:
+        if built.problems:
             return built.net
         count = rows * max(len(built.found[0]) // rows // 4, 1)
-        for bits in _BOOTSTRAP_BITS:
+        for bits in filter(compiled.can_spare, _BOOTSTRAP_BITS):
             net = Network(compiled.with_bits(bits), built.net.interface, self._model.structure)
             found, problems = simulated(net, [x[:count] for x in built.tried])
             pairs = zip(found, built.found, built.errors, strict=True)

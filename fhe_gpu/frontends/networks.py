@@ -19,7 +19,6 @@ from .models import Model
 from .scikit import compile_estimator, is_estimator
 
 _MOST_BITS = 18
-_MOST_DEPTH = 16  # that the search tries with bootstraps
 
 
 def compile(
@@ -73,7 +72,7 @@ def compile(
     bits, by_name = bits or 8, isinstance(samples, Mapping)
     calibrated = Calibrated(_model_of(model, samples), by_name, pack, parameters)
     may_bootstrap = parameters is None or parameters.bootstrap
-    depth = parameters.depth if parameters else _MOST_DEPTH
+    depth = parameters.depth if parameters else search.NETWORK_DEPTHS[-1]
     own = Options(float(margin), bits, bits, may_bootstrap, depth)
     best = calibrated.built(own, 40)
     if not best.loss <= 2.0**-bits and best.net.parameters.bootstrap and calibrated.has_maxima:

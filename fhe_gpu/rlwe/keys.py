@@ -1,6 +1,6 @@
 """The public keys of one secret, by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import MissingKeyError
@@ -75,6 +75,11 @@ class PublicKeys:
             ]
             self._rotations = dict(sorted(keys, key=lambda item: item[1].level))
         return self._rotations
+
+    def has_own(self, steps: Mapping[int, int]) -> bool:
+        """Whether each step has a key of its own that reaches its level."""
+        keys = self.rotations
+        return all(step in keys and keys[step].level >= level for step, level in steps.items())
 
     def route(self, steps: int, slots: int, level: int) -> list[SwitchKey]:
         """The fewest keys that together rotate ``slots`` slots by ``steps`` at ``level``."""

@@ -43,8 +43,7 @@ class Machine:
     def bootstraps_all_slots(self) -> bool:
         if not self.params.bootstrap:
             return False
-        keys, steps = self.evaluator.keys.rotations, bootstrap_steps(self.params, self.capacity)
-        return all(step in keys and keys[step].level >= level for step, level in steps.items())
+        return self.evaluator.keys.has_own(bootstrap_steps(self.params, self.capacity))
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         self.evaluator.require_levels(what, needed, level)

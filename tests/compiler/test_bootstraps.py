@@ -118,3 +118,14 @@ def test_an_alarm_after_a_bootstrap_keeps_its_squarings_and_an_output_its_levels
     chosen = [i for i, step in enumerate(circuit.steps) if step.op == "checkpoint"]
     compiled = Compiled(Lowered(circuit, [], []), params, chosen, [0, 0, 0])
     assert [step.detail.kind.level for step in compiled.schedule.bootstraps] == [1, 5, 9]
+
+
+def test_a_network_asks_no_more_bits_of_a_bootstrap_than_its_scale_keeps():
+    torch = pytest.importorskip("torch")
+    from support.models import Function, compiled
+
+    params = fhe.Parameters(9, scale_bits=30, bootstrap=True)
+    twice = Function(lambda x: torch.tanh(2 * torch.tanh(x).flip(1)).flip(1).tanh())
+    net, *_ = compiled(lambda: twice, (8,), bits=4, parameters=params)
+    assert {kind.bits for kind in kinds_of(net)} == {None}
+    assert net.seconds > 0

@@ -126,8 +126,7 @@ class Bootstrapper:
 
         def has_keys(merged: bool) -> bool:
             steps = self._variant._replace(merged=merged).rotation_steps(evaluator.params)
-            keys = evaluator.keys.rotations
-            return all(step in keys and keys[step].level >= level for step, level in steps.items())
+            return evaluator.keys.has_own(steps)
 
         is_older = self._variant.merged and not has_keys(True) and has_keys(False)
         return self._unmerged if is_older else self._form
