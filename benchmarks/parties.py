@@ -1,8 +1,8 @@
 """Three parties' tables under a joint key, at 128-bit security. The parties run on the CPU."""
 
 import tempfile
-import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.polynomial import Polynomial
 from sklearn.linear_model import LogisticRegression
 
 import fhe_gpu as fhe
+from fhe_gpu.backend.timing import microseconds
 from fhe_gpu.multiparty import Decryption, Group, Refresh, pool
 
 from .groups import AGGREGATOR, Members
@@ -29,7 +30,7 @@ def measure() -> dict[str, Any]:
 
 
 def correlations(device: str, rows: int = 100_000) -> dict[str, Any]:
-    """Of columns from a hundredth to ten million in size. The time is of the plan's second call."""
+    """Of columns from a hundredth to ten million in size."""
     rng, units = np.random.default_rng(0), 10.0 ** np.arange(-2, COLUMNS - 2)
     mixed = rng.normal(size=(3 * rows, COLUMNS)) @ rng.normal(size=(COLUMNS, COLUMNS))
     everyone = pd.DataFrame((mixed / mixed.std(0) + 6).clip(0, 12) * units)
@@ -43,13 +44,11 @@ def correlations(device: str, rows: int = 100_000) -> dict[str, Any]:
         for frame, (name, party) in zip(frames, members.parties.items(), strict=True):
             members.timed(name, fhe.table, party.context, frame, **schema).save(f"{folder}/table")
             tables.append(fhe.load(f"{folder}/table", context=members.ctx))
-        Decryption(group, plan(*tables))
-        start = time.perf_counter()
-        request = Decryption(group, plan(*tables))  # which waits for the device
-        seconds, found = time.perf_counter() - start, members.ask(request)
+        found = members.ask(Decryption(group, plan(*tables)))
+        time = microseconds([partial(plan, *tables)], rounds=3, length=1)
     return {
         "bits, worst entry": round(precision_bits(found.values, everyone.corr().values), 1),
-        "computing and asking, ms": round(1000 * seconds, 1),
+        "computing, ms": round(time / 1000, 1),
         "modelled computing, ms": round(1000 * plan.seconds, 1),
         "a party's key generation, s": round(float(keys[NAMES[0]][0]), 2),
         "a party's encryption and answer, s": round(float(members.taken()[NAMES[0]][0]), 2),

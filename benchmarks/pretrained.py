@@ -8,9 +8,7 @@ import resource
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +22,8 @@ from fhe_gpu.backend.timing import microseconds
 from fhe_gpu.compiler.costs import estimated_seconds
 
 from . import hub, models
+from .bootstrap import used_bytes
+from .turns import gpu, in_turns
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -50,12 +50,9 @@ JOBS = {
 
 
 def measure(data: Path, only: list[str] | None) -> dict[str, Any]:
-    """Each in a new process, so that its memory is its own."""
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        return {
-            name: pool.submit(run, data, name, JOBS[name].model == hub.VIT).result()
-            for name in only or JOBS
-        }
+    return in_turns(
+        {name: partial(run, data, name, JOBS[name].model == hub.VIT) for name in only or JOBS}
+    )
 
 
 def _given(data: Path, job: Job) -> tuple[Any, Any, Any]:
@@ -88,25 +85,29 @@ def run(data: Path, name: str, simulated: bool) -> dict[str, Any]:
     ]
     with torch.no_grad():
         expected = [model(**x, **keywords) if job.tokens else model(x) for x in batches]
-    results: dict[str, Any] = {}
+    costs = _costs(net, job.pack)
     if simulated:
-        found = list(map(net.simulate, batches))
+        found, results = list(map(net.simulate, batches)), {}
     else:
-        ctx, start = fhe.Context(net.parameters, "cuda", progress=False), time.perf_counter()
-        secret = ctx.keygen(net)
-        secret.decrypt(net(question := net.encrypt(secret, batches[0])))
-        results["keys and the first result, s"] = round(time.perf_counter() - start)
-        found = [secret.decrypt(net(net.encrypt(secret, x))) for x in batches]
-        seconds = microseconds([partial(net, question)], rounds=3, length=1) / 1e6
-        results["s each"], results["GPU, GiB"] = round(seconds / job.pack, 3), _gibibytes_in_use()
-    return compiling | results | _costs(net, job.pack) | _agreement(_rows(found), _rows(expected))
+        with gpu():
+            found, results = _encrypted(net, batches, job.pack)
+            del net
+    return compiling | results | costs | _agreement(_rows(found), _rows(expected))
 
 
-def _gibibytes_in_use() -> float:
-    import cupy
-
-    free, total = cupy.cuda.runtime.memGetInfo()
-    return round((total - free) / 2**30, 1)
+def _encrypted(net: Any, batches: list[Any], pack: int) -> tuple[list[Any], dict[str, Any]]:
+    before, start = used_bytes(), time.perf_counter()
+    ctx = fhe.Context(net.parameters, "cuda", progress=False)
+    secret = ctx.keygen(net)
+    found = [secret.decrypt(net(question := net.encrypt(secret, batches[0])))]
+    ready = time.perf_counter() - start
+    found += [secret.decrypt(net(net.encrypt(secret, x))) for x in batches[1:]]
+    seconds = microseconds([partial(net, question)], rounds=3, length=1) / 1e6
+    return found, {
+        "keys and the first result, s": round(ready),
+        "s each": round(seconds / pack, 4),
+        "GPU, GiB": round((used_bytes() - before) / 2**30, 1),
+    }
 
 
 def _rows(outputs: list[Any]) -> Any:
@@ -135,7 +136,7 @@ def _costs(net: Any, pack: int) -> dict[str, Any]:
     return {
         "modelled s each": round(net.seconds / pack, 3),
         "modelled GiB": round(net.peak_bytes / 2**30, 1),
-        "weights, GiB": round(net._runner.weight_bytes / 2**30, 1),
+        "weights, GiB": round(net._runner.weight_bytes / 2**30, 2),
         "uploaded keys, GiB": round(net.upload_bytes / 2**30, 1),
         "query, MiB": round(query * 4 * 2.0 ** (compiled.params.log_n - 20)),
         **{

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -21,46 +22,54 @@ from fhe_gpu import nests
 from fhe_gpu.ckks.access import evaluator_of
 from fhe_gpu.serving.protocol import write_message
 
+from .turns import gpu, in_turns
 from .uploads import network, title
+
+# Each network's limits in MiB, and its count of inputs. The second limit is also served.
+LIMITS = {"ResNet-20": ((None, 1024, 512), 20), "DistilBERT": ((None, 1536), 4)}
 
 
 def measure(data: Path) -> dict[str, Any]:
-    results = uploads(data, "ResNet-20", [None, 1024, 512], "cuda")
-    results |= uploads(data, "DistilBERT", [None, 1536], "cuda", count=4)
-    return results | {"16 clients": crowd(data, "784-128-10", "cuda")}
+    jobs = {
+        title(name, limit): partial(limited, data, name, limit, count, limit == limits[1])
+        for name, (limits, count) in LIMITS.items()
+        for limit in limits
+    }
+    return in_turns(jobs | {"16 clients": partial(crowd, data, "784-128-10")})
 
 
-def uploads(
-    data: Path, name: str, limits: list[int | None], device: str, count: int = 20
+def limited(
+    data: Path, name: str, limit: int | None, count: int, served: bool, device: str = "cuda"
 ) -> dict[str, Any]:
-    """The limits are in MiB, and times are compared with the first's."""
-    (model, samples, tests), rows = network(data, name), {}
+    """Where it is served, the results that are checked are the client's."""
+    model, samples, tests = network(data, name)
     items = [nests.with_leaves(itemgetter(slice(i, i + 1)), tests) for i in range(count)]
     expected = _scores(model(**x) if isinstance(x, dict) else model(x) for x in items)
-    for limit in limits:
-        net = fhe.compile(model, samples, upload_bytes=limit and limit << 20)
-        row = rows[title(name, limit)] = _locally(net, items[0], device)
-        row["times as slow"] = round(row["local, ms"] / next(iter(rows.values()))["local, ms"], 2)
-        with _server(net, device) as (url, _):
+    net = fhe.compile(model, samples, upload_bytes=limit and limit << 20)
+    with gpu():
+        found, row = _locally(net, items[:1] if served else items, device)
+    if served:
+        with gpu(), _server(net, device) as (url, _):
             start = time.perf_counter()
             with fhe.serving.Client(url, progress=False) as client:
-                row["making, uploading and loading keys, s"] = round(time.perf_counter() - start, 1)
+                row["making, uploading and loading keys, s"] = round(time.perf_counter() - start)
                 found = _scores(map(client.predict, items))
                 row["over HTTP, ms"] = _over_http(client, items[0])
-        row["added by HTTP, ms"] = round(row["over HTTP, ms"] - row["local, ms"], 2)
-        row["same top class"] = f"{np.sum(found.argmax(1) == expected.argmax(1))} of {count}"
-        row["largest error"] = round(float(abs(found - expected).max()), 6)
-    return rows
+    return row | {
+        "same top class": f"{np.sum(found.argmax(1) == expected.argmax(1))} of {count}",
+        "largest error": round(float(abs(found - expected).max()), 6),
+    }
 
 
 def crowd(
-    data: Path, name: str, device: str, clients: int = 16, queries: int = 1000
+    data: Path, name: str, device: str = "cuda", clients: int = 16, queries: int = 1000
 ) -> dict[str, Any]:
     """The device has room for the keys of a quarter of the clients, who all ask at once."""
     (model, samples, tests), rounds = network(data, name), 5
     net, tests = fhe.compile(model, samples), tests[np.arange(queries) % len(tests)]
     budget, found, memory = clients // 4 * net.key_bytes, [], []
     with (
+        gpu(),
         _server(net, device, "--key-memory", str(budget)) as (url, pid),
         ExitStack() as stack,
         ThreadPoolExecutor(clients) as pool,
@@ -72,7 +81,7 @@ def crowd(
             memory.append(_memory(pid, device))
         seconds = time.perf_counter() - start
     errors = abs(np.concatenate(found) - model(tests).detach().numpy()).max(1)
-    host, gpu = (
+    host, card = (
         ", ".join(f"{size >> 20:,}" for size in sizes) for sizes in zip(*memory, strict=True)
     )
     return {
@@ -80,7 +89,7 @@ def crowd(
         "largest error": round(float(errors.max()), 6),
         "queries a second": round(queries / seconds, 1),
         "host memory after each fifth, MiB": host,
-        "GPU memory after each fifth, MiB": gpu,
+        "GPU memory after each fifth, MiB": card,
     }
 
 
@@ -89,9 +98,9 @@ def _scores(results: Iterable[Any]) -> Any:
     return np.concatenate([(x["logits"] if isinstance(x, dict) else x).tolist() for x in results])
 
 
-def _locally(net: Any, batch: Any, device: str) -> dict[str, Any]:
+def _locally(net: Any, items: list[Any], device: str) -> tuple[Any, dict[str, Any]]:
     ctx = fhe.Context(net.parameters, device, progress=False)
-    x, backend = net.encrypt(ctx.keygen(net), batch), evaluator_of(ctx).backend
+    secret, backend = ctx.keygen(net), evaluator_of(ctx).backend
 
     def finished(work: Callable[[], object]) -> None:
         work()
@@ -101,10 +110,12 @@ def _locally(net: Any, batch: Any, device: str) -> dict[str, Any]:
     finished(lambda: None)
     start = time.perf_counter()
     finished(lambda: evaluator_of(ctx).keys.rotations)
-    return {
+    deriving, queries = time.perf_counter() - start, [net.encrypt(secret, x) for x in items]
+    return _scores(secret.decrypt(net(x)) for x in queries), {
         "upload, MiB": round(net.upload_bytes / 2**20),
-        "deriving keys, s": round(time.perf_counter() - start, 2),
-        "local, ms": _milliseconds(lambda: finished(lambda: net(x))),
+        "keys on the GPU, GiB": round(net.key_bytes / 2**30, 1),
+        "deriving keys, s": round(deriving, 1),
+        "local, ms": _milliseconds(lambda: finished(lambda: net(queries[0]))),
     }
 
 
@@ -116,9 +127,9 @@ def _over_http(client: Any, batch: Any) -> float:
 
 
 def _milliseconds(call: Callable[[], object]) -> float:
-    """The median of seven calls, after two."""
+    """The median of five calls, after two."""
     times = []
-    for _ in range(9):
+    for _ in range(7):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -12,17 +12,19 @@ from xgboost import XGBClassifier
 import fhe_gpu as fhe
 from fhe_gpu.backend.timing import microseconds
 
+from .turns import gpu, in_turns
+
 MILLION = 1_000_000
 
 
 def measure() -> dict[str, Any]:
-    results = {
-        f"means, deviations and correlations of {rows:,} x 10, {name}": statistics(rows, complete)
+    jobs = {
+        f"statistics of {rows:,} x 10, {name}": partial(statistics, rows, complete)
         for rows in (MILLION, 10 * MILLION)
-        for name, complete in [("complete", True), ("with missing entries", False)]
+        for name, complete in [("complete", True), ("5% missing", False)]
     }
-    results[f"median of {MILLION:,}"] = median(MILLION)
-    return results | {f"100 trees of depth 6, {rows:,} at once": trees(rows) for rows in (1, 1024)}
+    jobs[f"median of {MILLION:,}"] = partial(median, MILLION)
+    return in_turns(jobs | {f"100 trees, {n:,} at once": partial(trees, n) for n in (1, 1024)})
 
 
 def raw_frame(rows: int, complete: bool) -> tuple[pd.DataFrame, dict[str, tuple[float, float]]]:
@@ -69,12 +71,17 @@ def trees(rows: int, device: str = "cuda", count: int = 100, **options: Any) -> 
 
 
 def _run(program: Any, values: Any, device: str) -> tuple[Any, dict[str, Any]]:
-    """The time is the median of five rounds, from encrypted arguments to encrypted results."""
+    with gpu():
+        return _encrypted(program, values, device)
+
+
+def _encrypted(program: Any, values: Any, device: str) -> tuple[Any, dict[str, Any]]:
+    """The time is the median of three calls, from encrypted arguments to encrypted results."""
     ctx = fhe.Context(program.parameters, device, progress=False)
     secret = ctx.keygen(program)
     call: Callable[[], Any] = partial(program, program.encrypt(secret, values))
     return secret.decrypt(call()), {
-        "ms": round(microseconds([call], rounds=5, length=2) / 1000, 1),
+        "ms": round(microseconds([call], rounds=3, length=1) / 1000, 1),
         "modelled, ms": round(1000 * program.seconds, 1),
         "uploaded keys, MiB": round(program.upload_bytes / 2**20),
     }

@@ -19,7 +19,7 @@ def in_turns(jobs: Mapping[_Key, Callable[[], Any]]) -> dict[_Key, Any]:
     count = max(min(len(jobs), _MOST_PROCESSES, cores * 3 // 4), 1)
     with (
         mock.patch.dict(os.environ, OMP_NUM_THREADS=str(cores // count)),
-        spawn.Pool(count, share, [spawn.Lock()]) as pool,
+        spawn.Pool(count, share, [spawn.Lock()], maxtasksperchild=1) as pool,
     ):
         running = {key: pool.apply_async(job) for key, job in jobs.items()}
         return {key: job.get() for key, job in running.items()}

@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import os
 import re
 import shutil
 import subprocess
@@ -192,7 +191,7 @@ def test_links_and_examples_in_the_docs(path, monkeypatch, tmp_path):
 
 
 # On a CPU these take minutes, and other tests cover their steps.
-FOR_A_GPU = "08_transciphering", "10_your_sentence", "11_a_photograph"
+FOR_A_GPU = "07_resnet20", "08_transciphering", "10_your_sentence", "11_a_photograph"
 NOTEBOOKS = [
     pytest.param(path, id=path.name, marks=[pytest.mark.gpu] * (path.stem in FOR_A_GPU))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -205,8 +204,6 @@ def test_notebooks_run_and_their_assertions_hold(path):
     for library in ("torch", "timm"):
         if f"import {library}" in path.read_text():
             pytest.importorskip(library)
-    if "FHE_GPU_DATA" in path.read_text() and "FHE_GPU_DATA" not in os.environ:
-        pytest.skip("needs a GPU, and the benchmarks' data in the folder that FHE_GPU_DATA names")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=path.parent)
     assert "AccuracyWarning" not in str([cell.get("outputs") for cell in notebook.cells])
     assert any(cell.get("outputs") for cell in notebook.cells)
