@@ -104,11 +104,11 @@ def _default() -> dict[str, Any]:
     results = setting.summary()
     values = setting.uniform()
     x = setting.boot(setting.boot(setting.encrypt(values)))
-    before = used_bytes()
+    before = _used_bytes()
     for _ in range(998):
         x = setting.boot(x)
     results["1,000 in a row"] = {
-        "growth in memory, bytes": used_bytes() - before,
+        "growth in memory, bytes": _used_bytes() - before,
         "bits, worst slot": round(precision_bits(setting.secret.decrypt(x), values), 1),
     }
     results["batch of 8 complex, ms each"] = setting.milliseconds(complex, 8)
@@ -118,18 +118,18 @@ def _default() -> dict[str, Any]:
 
 def peak_in_new_process(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """The peak is polled, and counts all that the process takes, CUDA's own memory included."""
-    before = peak = used_bytes()
+    before = peak = _used_bytes()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         future = pool.submit(work)
         while wait([future], timeout=0.005).not_done:
-            peak = max(peak, used_bytes())
+            peak = max(peak, _used_bytes())
     return future.result() | {"peak GPU memory, GiB": round((peak - before) / 2**30, 2)}
 
 
 def _start_up() -> dict[str, float]:
     start = time.perf_counter()
     setting = Setting()
-    used_bytes()
+    _used_bytes()
     ready, values = time.perf_counter(), setting.uniform()
     require_precision(setting.secret.decrypt(setting.boot(setting.encrypt(values))), values, 15)
     first = time.perf_counter()
@@ -140,7 +140,7 @@ def _start_up() -> dict[str, float]:
     }
 
 
-def used_bytes() -> int:
+def _used_bytes() -> int:
     """Once the GPU has finished."""
     from cupy.cuda import runtime
 

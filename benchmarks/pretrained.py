@@ -22,7 +22,7 @@ from fhe_gpu.backend.timing import microseconds
 from fhe_gpu.compiler.costs import estimated_seconds
 
 from . import hub, models
-from .bootstrap import used_bytes
+from .memory import held_bytes
 from .turns import gpu, in_turns
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -96,7 +96,7 @@ def run(data: Path, name: str, simulated: bool) -> dict[str, Any]:
 
 
 def _encrypted(net: Any, batches: list[Any], pack: int) -> tuple[list[Any], dict[str, Any]]:
-    before, start = used_bytes(), time.perf_counter()
+    start = time.perf_counter()
     ctx = fhe.Context(net.parameters, "cuda", progress=False)
     secret = ctx.keygen(net)
     found = [secret.decrypt(net(question := net.encrypt(secret, batches[0])))]
@@ -106,7 +106,7 @@ def _encrypted(net: Any, batches: list[Any], pack: int) -> tuple[list[Any], dict
     return found, {
         "keys and the first result, s": round(ready),
         "s each": round(seconds / pack, 4),
-        "GPU, GiB": round((used_bytes() - before) / 2**30, 1),
+        "GPU, GiB": round(held_bytes() / 2**30, 1),
     }
 
 

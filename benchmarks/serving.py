@@ -2,6 +2,7 @@
 
 import io
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -64,13 +65,14 @@ def limited(
 def crowd(
     data: Path, name: str, device: str = "cuda", clients: int = 16, queries: int = 1000
 ) -> dict[str, Any]:
-    """The device has room for the keys of a quarter of the clients, who all ask at once."""
+    """Each uploads 16 MiB. The device has room for a quarter of them, and all ask at once."""
     (model, samples, tests), rounds = network(data, name), 5
-    net, tests = fhe.compile(model, samples), tests[np.arange(queries) % len(tests)]
+    net = fhe.compile(model, samples, upload_bytes=16 << 20)
+    tests = tests[np.arange(queries) % len(tests)]
     budget, found, memory = clients // 4 * net.key_bytes, [], []
     with (
         gpu(),
-        _server(net, device, "--key-memory", str(budget)) as (url, pid),
+        _server(net, device, "--key-memory", str(budget)) as (url, server),
         ExitStack() as stack,
         ThreadPoolExecutor(clients) as pool,
     ):
@@ -78,7 +80,7 @@ def crowd(
         start = time.perf_counter()
         for part in np.array_split(np.arange(queries), rounds):
             found += pool.map(lambda i: own[i % clients].predict(tests[i : i + 1]), part)
-            memory.append(_memory(pid, device))
+            memory.append(_memory(server))
         seconds = time.perf_counter() - start
     errors = abs(np.concatenate(found) - model(tests).detach().numpy()).max(1)
     host, card = (
@@ -137,25 +139,22 @@ def _milliseconds(call: Callable[[], object]) -> float:
 
 
 @contextmanager
-def _server(net: Any, device: str, *options: str) -> Iterator[tuple[str, int]]:
+def _server(net: Any, device: str, *options: str) -> Iterator[tuple[str, Any]]:
     """Its URL and its process."""
     with tempfile.TemporaryDirectory() as folder:
         net.save(file := f"{folder}/program.fhe")
-        command = [sys.executable, "-m", "fhe_gpu.cli", "serve", file, "--port", "0"]
+        command = [sys.executable, "-m", "benchmarks.memory", "serve", file, "--port", "0"]
         command += ["--device", device, "--store", f"{folder}/keys", *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
-                yield re.findall(r"http://\S+", process.stdout.readline())[0], process.pid
+                yield re.findall(r"http://\S+", process.stdout.readline())[0], process
             finally:
                 process.terminate()
 
 
-def _memory(pid: int, device: str) -> tuple[int, int]:
-    """The bytes that the process has on the host, and that all have on the GPU."""
-    host = 1024 * int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-    if device == "cpu":
-        return host, 0
-    import cupy
-
-    free, total = cupy.cuda.runtime.memGetInfo()
-    return host, total - free
+def _memory(server: Any) -> tuple[int, int]:
+    """Its bytes on the host, and on the GPU."""
+    server.send_signal(signal.SIGUSR1)
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    held = next(line for line in server.stdout if line.strip().isdigit())
+    return 1024 * int(re.findall(r"VmRSS:\s*(\d+)", status)[0]), int(held)
