@@ -13,9 +13,9 @@ from fhe_gpu.backend.gpus import find_gpu
 ON_THE_GPU = [
     *("papers", "operations", "engines", "kernels", "klss", "precision", "bootstrap", "breakdown"),
     *("service", "arrays", "plans", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
-    *("functions", "serving", "parties", "tables", "pretrained"),
+    *("functions", "serving", "parties", "tables", "estimators", "pretrained"),
 ]
-ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated", "estimators"]
+ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated"]
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
 """Estimators of every family against their clear results, on held-out rows of scikit-learn's data.
 
-Programs are simulated, with their approximations and the noise of their own secure parameters.
+The rows are encrypted at 128-bit security.
 """
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
 import fhe_gpu as fhe
+
+from .turns import gpu, in_turns
+
+BATCH = 4
 
 
 def families() -> dict[str, tuple[Any, Any]]:
@@ -46,17 +51,17 @@ def families() -> dict[str, tuple[Any, Any]]:
 
 
 def measure() -> dict[str, Any]:
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    return {name: _measured(*pair) for name, pair in families().items()}
+    return in_turns({name: partial(_measured, *pair) for name, pair in families().items()})
 
 
 def _measured(classifier: Any, regressor: Any) -> dict[str, Any]:
+    warnings.simplefilter("ignore", ConvergenceWarning)
     row: dict[str, Any] = {}
     for data in ("breast_cancer", "wine", "digits"):
-        found, expected = map(_labels, _simulated(classifier, data))
+        found, expected = map(_labels, _results(classifier, data))
         row[f"{data}, clear labels, %"] = round(100 * np.mean(found == expected), 2)
     if regressor is not None:
-        error = abs(np.subtract(*_simulated(regressor, "diabetes"))).max()
+        error = abs(np.subtract(*_results(regressor, "diabetes"))).max()
         share = error / np.ptp(datasets.load_diabetes().target)
         row["diabetes, worst error, % of the range"] = float(f"{100 * share:.2g}")
     return row
@@ -68,10 +73,17 @@ def _labels(results: Any) -> Any:
     return results > 0 if results.dtype.kind == "f" else results
 
 
-def _simulated(model: Any, data: str) -> tuple[Any, Any]:
+def _results(model: Any, data: str) -> tuple[Any, Any]:
     """With the clear results of the same method."""
     X, y = getattr(datasets, f"load_{data}")(return_X_y=True)
     train, held_out, targets, _ = train_test_split(X, y, random_state=0)
     method = next(m for m in ("predict_proba", "decision_function", "predict") if hasattr(model, m))
     program = fhe.compile(model.fit(train, targets), train, method=method)
-    return program.simulate(held_out), getattr(model, method)(held_out)
+    with gpu():
+        return _encrypted(program, held_out), getattr(model, method)(held_out)
+
+
+def _encrypted(program: Any, rows: Any) -> Any:
+    secret = fhe.Context(program.parameters, "cuda", progress=False).keygen(program)
+    batches = (program.encrypt(secret, rows[i : i + BATCH]) for i in range(0, len(rows), BATCH))
+    return np.concatenate([secret.decrypt(program(each)) for each in batches])
