@@ -41,7 +41,7 @@ install(TARGETS cpu DESTINATION ${KERNELS})
 install(DIRECTORY csrc/bindings/types/ DESTINATION ${KERNELS})
 
 set(CUDA_HOST_SOURCES csrc/bindings/cuda.cpp csrc/cuda/ring.cpp csrc/cuda/tables.cpp)
-set(CUDA_KERNELS convert_columns switch_rows ntt cluster_ntt tensor_ntt rows inner_product product_rows recover_columns rotated_sums rotated_gemm gemm operations)
+set(CUDA_KERNELS convert_columns convert_strips switch_rows ntt cluster_ntt tensor_ntt rows inner_product product_rows recover_columns rotated_sums rotated_gemm gemm operations)
 
 if(FHE_CUDA)
   include(cmake/Nvcc.cmake)

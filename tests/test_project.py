@@ -156,12 +156,15 @@ def test_tensor_core_engines_compile_to_tensor_core_instructions(architecture):
     # A descriptor in an odd register is the assembler's fault, and traps; see csrc/cuda/ptx.cuh.
     assert not re.findall(r"LDGSTS.*desc\[UR\d*[13579]\]", listing)
     kernels = dict(text.split("\n", 1) for text in listing.split("Function : ")[1:])
-    for engine, instruction in [("Int8|Fused", "IMMA"), ("Fp64|fp64_product|product_rows", "DMMA")]:
+    for engine, instruction in [
+        ("Int8|Fused|convert_strips", "IMMA"),
+        ("Fp64|fp64_product|product_rows", "DMMA"),
+    ]:
         assert sum(bool(re.search(engine, name)) for name in kernels) >= 10
         for name, code in kernels.items():
             exists = (architecture, instruction) != ("sm_75", "DMMA")
-            # Before Hopper, the transforms in one pass are never launched, and are empty.
-            exists &= architecture == "sm_90a" or "tensor_ntt" not in name
+            # Before Hopper, the transforms in one pass and the strips are never launched.
+            exists &= architecture == "sm_90a" or not re.search("tensor_ntt|convert_strips", name)
             expected = exists and bool(re.search(engine, name))
             # On Turing, what follows an FP64 product is compiled away.
             if architecture != "sm_75" or "Fp64" not in name or instruction == "DMMA":

@@ -30,6 +30,12 @@ struct ConversionPlan {
 
   // Limbs of scratch space for each polynomial converted.
   int scratch_limbs() const { return int(sources.size() + jobs.size()); }
+
+  int most_sources() const {
+    int most = 0;
+    for (const Job& job : jobs) most = job.sources > most ? job.sources : most;
+    return most;
+  }
 };
 
 // The degree and the primes that a context works with.

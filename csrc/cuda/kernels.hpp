@@ -87,6 +87,11 @@ struct ConvertArguments {
 };
 void launch_convert_columns(Device&, const Tuning&, int jobs, int most_sources,
                             const ConvertArguments&);
+// The same for half-done limbs, butterflies and INT8, with the jobs and matrices of strip_groups.
+// With `leave_room`, the next kernel's blocks can work beside its own.
+bool fits_convert_strips(const Device&, int log_n, int most_sources);
+void launch_convert_strips(Device&, int most_targets, int jobs, int most_sources, bool leave_room,
+                           const ConvertArguments&);
 
 // The key product of half-done `raised`, plus the unswitched parts of a, or of a times b. Without
 // `lowered` it is left half-done and over 2^32; with it, it is divided as in DivideRowsArguments,

@@ -36,6 +36,17 @@ FHE_DEVICE void split_run(Word (&v)[Size], int b, const Pair& pair, const Modulu
   }
 }
 
+// The layers of a stage that have `Blocks` or more runs. pair(p) gives twiddles 2p and 2p + 1.
+template <bool Forward, int Blocks = 1, class Pairs>
+FHE_DEVICE void layers(Word (&v)[16], Pairs pair, const Modulus& q) {
+  if constexpr (Blocks < 16) {
+    if constexpr (!Forward) layers<false, 2 * Blocks>(v, pair, q);
+    FHE_UNROLL
+    for (int b = 0; b < Blocks; b++) split_run<Forward, Blocks>(v, b, pair((Blocks + b) / 2), q);
+    if constexpr (Forward) layers<true, 2 * Blocks>(v, pair, q);
+  }
+}
+
 // A row's first layer. The twist's product stands in for the reduction of the word that has no
 // twiddle.
 template <bool Forward>

@@ -9,6 +9,12 @@
 
 namespace fhe::cuda {
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool kHopperCode = true;
+#else
+constexpr bool kHopperCode = false;
+#endif
+
 FHE_DEVICE Word* shared_memory() {
   extern __shared__ __align__(16) Word words[];
   return words;
@@ -114,6 +120,9 @@ FHE_DEVICE void pin(Word& x) { asm volatile("" : "+r"(x)::"memory"); }
 FHE_DEVICE void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
 
 FHE_DEVICE int count_bits(Word x) { return __popc(x); }
+
+// Starts to bring what is at this address into L2.
+FHE_DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 // Forgets the 32 words of a cache line, so that L2 need not write them back.
 FHE_DEVICE void discard_line([[maybe_unused]] const Word* line) {

@@ -32,6 +32,8 @@ Ring::Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& 
   const HostTables tables = transform_tables(*this, roots);
   prime_tables_ = upload(tables.primes);
   row_tables_ = upload(tables.rows);
+  for (std::size_t i = 0; i < primes.size(); i++)
+    first_stages_.push_back(tables.primes[2 * i].column_first);
   if (tuning.columns == NttEngine::Int8 || tuning.columns == NttEngine::Fused)
     slab_tables_ = upload(slab_tables(*this, roots));
   tables_ = {prime_tables_.data.get(), row_tables_.data.get(), log_n, tuning.tensor_warps};
@@ -46,7 +48,14 @@ Ring::Conversion Ring::conversion(const std::vector<ConversionSpec>& specs) cons
   const ConversionPlan plan = conversion_plan(specs, false);
   std::vector<Job> jobs;
   const std::vector<Quad> matrices = conversion_matrices(plan, tuning_.conversion, jobs);
-  return {plan, upload(plan.sources), upload(plan.targets), upload(jobs), upload(matrices)};
+  Conversion c{plan, upload(plan.sources), upload(plan.targets), upload(jobs), upload(matrices)};
+  if (tuning_.columns == NttEngine::Butterfly && tuning_.conversion == ProductEngine::Int8 &&
+      fits_convert_strips(device, log_n, plan.most_sources())) {
+    jobs.clear();
+    c.strip_groups = upload(strip_groups(plan, first_stages_, jobs));
+    c.strip_jobs = upload(jobs);
+  }
+  return c;
 }
 
 void Ring::run(const Basis* basis, const Operation& operation) {
@@ -89,13 +98,23 @@ View Ring::inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, 
   return out;
 }
 
-void Ring::convert_columns(const Conversion& c, View out, View x, Form form) {
-  int most_sources = 0;
-  for (const Job& job : c.plan.jobs) most_sources = std::max(most_sources, job.sources);
-  launch_convert_columns(device, tuning_, c.jobs.size, most_sources,
-                         {tables_, c.jobs.data.get(), c.sources.data.get(), c.targets.data.get(),
-                          c.matrices.data.get(), out, x, form != Form::Coefficients,
-                          form == Form::HalfDoneMontgomery});
+void Ring::convert_columns(const Conversion& c, View out, View x, Form form, bool leave_room) {
+  constexpr std::size_t kStripsFrom = 40;  // target limbs in all; fewer leave multiprocessors idle
+  const bool half_done = form != Form::Coefficients;
+  const bool strips = half_done && c.strip_groups.size &&
+                      std::size_t(x.items) * x.parts * c.targets.size >= kStripsFrom;
+  const ConvertArguments args{tables_,
+                              (strips ? c.strip_jobs : c.jobs).data.get(),
+                              c.sources.data.get(),
+                              c.targets.data.get(),
+                              (strips ? c.strip_groups : c.matrices).data.get(),
+                              out,
+                              x,
+                              half_done,
+                              form == Form::HalfDoneMontgomery};
+  const int jobs = c.jobs.size, sources = c.plan.most_sources();
+  strips ? launch_convert_strips(device, c.targets.size / jobs, jobs, sources, leave_room, args)
+         : launch_convert_columns(device, tuning_, jobs, sources, args);
 }
 
 void Ring::convert(const Conversion& c, View out, View x, int parts, View space) {
@@ -159,7 +178,7 @@ void Ring::switch_key(const Conversion& up, const Conversion& down, View out, Vi
   // The key product for the primes that ModDown removes, and their conversion to the rest.
   launch_switch_rows(device, tuning_.rows,
                      {tables_, list(down.sources), removed, a, b, raised, key, {}, 1, digits});
-  convert_columns(down, lowered, removed, Form::HalfDoneMontgomery);
+  convert_columns(down, lowered, removed, Form::HalfDoneMontgomery, true);
   // The key product for the rest, the end of ModDown, and the automorphism.
   launch_switch_rows(
       device, tuning_.rows,

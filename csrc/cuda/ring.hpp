@@ -27,6 +27,8 @@ class Ring : public RingShape {
     Buffer<Limb> sources, targets;
     Buffer<Job> jobs;
     Buffer<Quad> matrices;
+    Buffer<Job> strip_jobs{};  // both only where convert_strips runs
+    Buffer<Quad> strip_groups{};
   };
 
   Ring(int log_n, const std::vector<Word>& primes, const std::vector<Word>& roots, int device,
@@ -67,13 +69,15 @@ class Ring : public RingShape {
   void cluster_ntt(bool forward, const NttArguments& args);
   View inverse_rows(const Buffer<Limb>& sources, View x, View y, int items, int parts,
                     Scratch& scratch);
-  void convert_columns(const Conversion& conversion, View out, View x, Form form);
+  void convert_columns(const Conversion& conversion, View out, View x, Form form,
+                       bool leave_room = false);
 
   Tuning tuning_;
   Upload upload_;
   Buffer<PrimeTables> prime_tables_;
   Buffer<RowTables> row_tables_;
   Buffer<SlabTables> slab_tables_{};  // only for the INT8 and fused engines
+  std::vector<StageTwiddles<2>> first_stages_;
   Tables tables_;
 };
 

@@ -26,10 +26,9 @@ struct RowBlock {
         pass(tables, shared_memory(), blockIdx.y - (part << (tables.log_n - kLogRowTile)),
              limb.prime, q) {}
 
-  // Stores x * factor - v, for any x and half-done v. `spare` is as in RowPass::moved.
+  // Stores x * factor - v, for any x and v below 4q. `spare` is as in RowPass::moved.
   FHE_DEVICE void store_quotient(Word* out, const Words& x, Constant factor, Words& v,
                                  Word galois_inverse, Word* spare) const {
-    pass.forward(v);
     each_word(v, [&](int j, int e, Word& y) {
       y = q.below_q(q.below_2q(q.mul_lazy(x[4 * j + e], factor) - q.below_2q(y) + q.twice));
     });

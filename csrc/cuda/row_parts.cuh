@@ -11,14 +11,15 @@ namespace fhe::cuda {
 template <bool Final, class Engine, class Arguments>
 FHE_DEVICE void finish_parts(const RowBlock<Engine>& block, RowQueue<Engine>& queue,
                              const Arguments& args, Words& x, const Words& second) {
+  const Constant factor = block.limb.montgomery_factor;
   _Pragma("unroll 1") for (int part = 0; part < 2; part++) {
     Word* out = args.out.at(block.index, block.item, part);
     if constexpr (Final) {
       Words v;
       queue.take_columns(v);
       if (part == 0) queue.request_columns(args.lowered.at(block.index, block.item, 1));
-      block.store_quotient(out, x, block.limb.montgomery_factor, v, args.galois_inverse,
-                           queue.spare());
+      queue.forward(v);
+      block.store_quotient(out, x, factor, v, args.galois_inverse, queue.spare());
     } else {
       each_word(x, [&](int, int, Word& word) { word = block.q.below_2q(word); });
       block.pass.inverse(x, out);

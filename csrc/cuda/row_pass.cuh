@@ -13,6 +13,10 @@ constexpr int kRowThreads = 64;
 // The padding keeps the exchange between the two stages free of bank conflicts.
 constexpr int kExchangeRow = 72, kExchangeQuad = 292, kExchangeWords = 4 * kExchangeQuad;
 
+struct RowTwiddles {
+  Pair first[8][4], second[8][16];
+};
+
 template <class Engine>
 class RowPass {
  public:
@@ -72,6 +76,31 @@ class RowPass {
     return {to(0), to(1), to(2), to(3)};
   }
 
+  // Starts to bring this tile of a limb into L2, which is safe before await_previous.
+  FHE_DEVICE void prefetch_tile(const Word* limb) const {
+    prefetch(limb + start() + 16 * threadIdx.x);
+  }
+
+  // The same for the twiddles of butterflies.
+  template <bool Forward>
+  FHE_DEVICE void prefetch_twiddles() const {
+    const RowTables& rows = this->rows<Forward>();
+    const unsigned i = 2 * threadIdx.x;
+    prefetch(warp() ? rows.first.layered[0] + i % 32 : rows.twist + i % 64);
+    prefetch(primes_[!Forward].row_second.layered[0] + i);
+  }
+
+  // Starts to copy the forward twiddles of butterflies to `to`, and gives this thread's twist.
+  FHE_DEVICE Pair request_twiddles(RowTwiddles& to) const {
+    const auto copy = [](Pair* to, const Pair* from) {
+      copy_quad_async(&to[threadIdx.x].at->value, &from[threadIdx.x].at->value);
+    };
+    if (!warp()) copy(to.first[0], rows<true>().first.layered[0]);
+    copy(to.second[0], primes_->row_second.layered[0]);
+    copy(to.second[4], primes_->row_second.layered[4]);
+    return load<Cache::Table>(rows<true>().twist + threadIdx.x);
+  }
+
   // The input of `forward`, from a limb that a column pass left.
   template <Cache Policy>
   FHE_DEVICE void load_columns(Words& v, const Word* limb) const {
@@ -86,6 +115,19 @@ class RowPass {
     __syncthreads();
     load_quads<Cache::Plain>(v, runs());
     second_stage<true>(v);
+  }
+
+  // The same with butterflies and those twiddles. A barrier must follow their arrival, and the pass
+  // before this one.
+  FHE_DEVICE void forward(Words& v, const RowTwiddles& twiddles, const Pair& twist) const {
+    twisted_layer<true>(v, twist, q_);
+    layers<true, 2>(
+        v, [&](int p) { return load<Cache::Plain>(twiddles.first[p] + threadIdx.x % 4); }, q_);
+    store_words(v, strided());
+    __syncthreads();
+    load_quads<Cache::Plain>(v, runs());
+    layers<true>(
+        v, [&](int p) { return load<Cache::Plain>(twiddles.second[p] + threadIdx.x % 16); }, q_);
   }
 
   // From words below 2q in `v` to words below 2q in `limb`, ready for a column pass.

@@ -13,6 +13,9 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const Modulus& q = block.q;
   const int limb = block.limb.limb, part = block.limb.part + block.part;
   Words v;
+  block.pass.template prefetch_twiddles<false>();
+  block.pass.prefetch_tile(args.x.at(limb, block.item, part));
+  if (args.y.data) block.pass.prefetch_tile(args.y.at(limb, block.item, part));
   take_turn();
   block.pass.template load_values<Cache::Once>(v, args.x.at(limb, block.item, part));
   if (args.y.data) {
@@ -31,6 +34,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   Word* limb = args.x.at(block.limb.limb, block.item, block.limb.part + block.part);
   Words v;
+  block.pass.template prefetch_twiddles<true>();
   take_turn();
   block.pass.template load_columns<Cache::Once>(v, limb);
   block.pass.forward(v);
@@ -44,12 +48,15 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   const RowBlock<Engine> block(args.tables, args.targets.limbs);
   const int origin = block.limb.origin;
   Words x = {}, v;
+  block.pass.template prefetch_twiddles<true>();
+  if (origin >= 0) block.pass.prefetch_tile(args.x.at(origin, block.item, block.part));
   take_turn();
   block.pass.template load_columns<Cache::Once>(
       v, args.lowered.at(block.index, block.item, block.part));
   if (origin >= 0) {
     block.pass.template load_values<Cache::Once>(x, args.x.at(origin, block.item, block.part));
   }
+  block.pass.forward(v);
   block.store_quotient(args.out.at(block.index, block.item, block.part), x, block.limb.factor, v,
                        args.galois_inverse, shared_memory() + kExchangeWords);
 }
@@ -65,6 +72,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Butterfly>(kRowTh
     block.pass.load_values<Cache::Once>(v, view.at(block.limb.origin, block.item, part));
   };
   Words x = {}, second = {};
+  if constexpr (Final) queue.request_twiddles();
   take_turn();
   if constexpr (Final) queue.request_columns(args.lowered.at(block.index, block.item, 0));
 

@@ -15,13 +15,13 @@ class KeyProduct {
  public:
   FHE_DEVICE KeyProduct(const RowBlock<Engine>& block, RowQueue<Engine>& queue,
                         const SwitchRowsArguments& args)
-      : block_(block), queue_(queue), args_(args) {}
+      : block_(block), queue_(queue), args_(args), origin_(block.limb.origin) {}
 
   // Both parts of the sum, over 2^32 and below 3q. Leaves `after`, if any, requested, once the
   // kernel that writes it has finished.
   FHE_DEVICE void compute(Words& first, Words& second, const Word* after) {
     const int digits = args_.digits.size, owner = block_.limb.owner;
-    const Word* raised = args_.raised.at(block_.limb.origin, block_.item, 0);
+    const Word* raised = args_.raised.at(origin_, block_.item, 0);
     const Word* key = args_.key.at(block_.limb.key_limb, 0, 0);
     int digit = owner >= 0 ? owner : 0, left = digits;
     const auto request_next = [&] {
@@ -31,10 +31,12 @@ class KeyProduct {
             part, key + args_.digits[digit] * args_.key.item_stride + part * args_.key.part_stride,
             gridDim.x == 1);
       }
+      commit_copies();
       digit = digit + 1 == digits ? 0 : digit + 1;
       const Word* next = --left ? raised + digit * args_.raised.part_stride : after;
       if (!left && after) await_previous();
       if (next) queue_.request_columns(next);
+      commit_copies();
     };
 
     // The limb's own digit needs no transform, and goes first.
@@ -53,7 +55,7 @@ class KeyProduct {
       _Pragma("unroll 1") for (; room && left; room--) {
         queue_.take_columns(v);
         request_next();
-        block_.pass.forward(v);
+        queue_.forward(v);
         accumulate(v);
       }
       FHE_UNROLL
@@ -70,8 +72,7 @@ class KeyProduct {
 
  private:
   FHE_DEVICE void load_part(Words& v, const View& view, int part) const {
-    block_.pass.template load_values<Cache::Fresh>(v,
-                                                   view.at(block_.limb.origin, block_.item, part));
+    block_.pass.template load_values<Cache::Fresh>(v, view.at(origin_, block_.item, part));
   }
 
   // The tensor product (a0 b0, a0 b1 + a1 b0, a1 b1), or without b, the parts of a. Leaves the last
@@ -103,7 +104,8 @@ class KeyProduct {
   }
 
   FHE_DEVICE void accumulate(const Words& v) {
-    await_copies();
+    keep_order();  // or the wait would start in the middle of the row pass
+    await_copies_but<1>();
     FHE_UNROLL
     for (int j = 0; j < 8; j++) {
       const Quad key = queue_.key(j / 4, j % 4);
@@ -115,8 +117,18 @@ class KeyProduct {
   const RowBlock<Engine>& block_;
   RowQueue<Engine>& queue_;
   const SwitchRowsArguments& args_;
+  const int origin_;
   Wide sums_[2][16] = {};
 };
+
+// The first digit's.
+template <class Engine>
+FHE_DEVICE void prefetch_key(const RowBlock<Engine>& block, const SwitchRowsArguments& args) {
+  const int digit = args.digits[max(block.limb.owner, 0)];
+  FHE_UNROLL
+  for (int part = 0; part < 2; part++)
+    block.pass.prefetch_tile(args.key.at(block.limb.key_limb, digit, part));
+}
 
 // First for the primes that ModDown removes; then, as `Final`, for those that remain.
 template <class Engine, bool Final>
@@ -126,6 +138,9 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
   const auto lowered = [&](int part) { return args.lowered.at(block.index, block.item, part); };
   Words x = {}, second = {};
+  if (Final || block.limb.origin >= 0) queue.request_twiddles();
+  if (!Final) block.pass.template prefetch_twiddles<false>();
+  if (!Final && block.limb.origin >= 0) prefetch_key(block, args);
   // The first form admits the next kernel only once the digits are finished. So the final form can
   // multiply them while that kernel still runs.
   if constexpr (!Final) await_previous();
@@ -151,6 +166,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks<Engine>(kRowThrea
   RowQueue<Engine> queue(block.pass, shared_memory() + kExchangeWords);
   const Modulus& q = block.q;
   Words x, second, addend;
+  queue.request_twiddles();
+  prefetch_key(block, rows);
   take_turn();
 
   // The key product, plus the part that is not switched.

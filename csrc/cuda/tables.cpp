@@ -174,6 +174,43 @@ void append_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job&
   }
 }
 
+// Targets past the job's last repeat it.
+void append_strip_group(std::vector<Quad>& out, const ConversionPlan& plan, const Job& job,
+                        int first, const std::vector<StageTwiddles<2>>& first_stages) {
+  const int terms = job.sources + 1, steps = plan.most_sources() / 8 + 1;
+  const std::size_t planes = out.size(), moduli = planes + 128 * steps;
+  out.resize(moduli + 9 * kGroup);
+  for (int g = 0; g < kGroup; g++) {
+    const int target = std::min(first + g, job.targets - 1);
+    const Limb& limb = plan.targets[job.first_target + target];
+    const auto& twiddles = first_stages[limb.prime].layered;
+    for (int i = 0; i < 2 * terms; i++) {
+      const int half = i / terms, term = i % terms;
+      Word constant = plan.matrix[job.first_entry + target * terms + term];
+      if (half) constant = limb.q.mul(constant, twiddles[0][0].at[1]);
+      Quad* lane = &out[planes + 64 * (half * steps + term / 8) + 4 * g + term / 2 % 4];
+      for (int p = 0; p < 4; p++) {
+        lane[p / 2 * 32].at[term % 2 * 2 + p % 2] =
+            plane_of(ProductEngine::Int8, constant, p, limb.q);
+      }
+    }
+    std::memcpy(&out[moduli + g], &limb.q, sizeof(Quad));
+    for (int p = 0; p < 8; p++)
+      std::memcpy(&out[moduli + (p + 1) * kGroup + g], twiddles[p], sizeof(Quad));
+  }
+}
+
+template <class Append>
+std::vector<Quad> each_group(const ConversionPlan& plan, std::vector<Job>& jobs, Append append) {
+  std::vector<Quad> quads;
+  for (const Job& job : plan.jobs) {
+    jobs.push_back(job);
+    jobs.back().first_entry = int(quads.size());
+    for (int first = 0; first < job.targets; first += kGroup) append(quads, job, first);
+  }
+  return quads;
+}
+
 }  // namespace
 
 HostTables transform_tables(const RingShape& ring, const std::vector<Word>& roots) {
@@ -204,14 +241,17 @@ std::vector<SlabTables> slab_tables(const RingShape& ring, const std::vector<Wor
 
 std::vector<Quad> conversion_matrices(const ConversionPlan& plan, ProductEngine engine,
                                       std::vector<Job>& jobs) {
-  std::vector<Quad> quads;
-  for (const Job& job : plan.jobs) {
-    jobs.push_back(job);
-    jobs.back().first_entry = int(quads.size());
-    for (int first = 0; first < job.targets; first += kGroup)
-      append_group(quads, plan, job, first, engine);
-  }
-  return quads;
+  return each_group(plan, jobs, [&](std::vector<Quad>& out, const Job& job, int first) {
+    append_group(out, plan, job, first, engine);
+  });
+}
+
+std::vector<Quad> strip_groups(const ConversionPlan& plan,
+                               const std::vector<StageTwiddles<2>>& first_stages,
+                               std::vector<Job>& jobs) {
+  return each_group(plan, jobs, [&](std::vector<Quad>& out, const Job& job, int first) {
+    append_strip_group(out, plan, job, first, first_stages);
+  });
 }
 
 }  // namespace fhe::cuda

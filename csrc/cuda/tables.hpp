@@ -97,4 +97,18 @@ constexpr int kGroup = 8;  // targets of a base conversion that are computed tog
 std::vector<Quad> conversion_matrices(const ConversionPlan& plan, ProductEngine engine,
                                       std::vector<Job>& jobs);
 
+// What convert_strips.cu needs for a group of targets, and `Steps` times eight terms.
+template <int Steps>
+struct StripGroup {
+  Quad planes[2][2 * Steps][32];  // [times the first twiddle][2 step + pair of planes][lane]
+  Quad moduli[kGroup];            // the first words of each Modulus
+  Pair twiddles[8][kGroup];       // of the first stage
+};
+
+// The same as those groups, with the steps of the plan's largest job. `first_stages` has each
+// prime's forward twiddles.
+std::vector<Quad> strip_groups(const ConversionPlan& plan,
+                               const std::vector<StageTwiddles<2>>& first_stages,
+                               std::vector<Job>& jobs);
+
 }  // namespace fhe::cuda

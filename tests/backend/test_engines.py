@@ -183,6 +183,24 @@ def test_conversions_from_every_number_of_primes_fit_in_shared_memory(target, ki
             assert_same_words(*contexts, compute, residues(rng, targets + sources, 1, 1, 4096))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_conversions_in_the_ring_that_bootstraps(target, rng):
+    params = insecure(36, 16, dnum=2)
+    primes = params._key_primes
+    contexts = [seeded_context(params, t, rotations=None) for t in ("cpu", target)]
+    # Sources, targets and parts: either side of each step of eight terms, and every block shape.
+    cases = [(1, 41, 1), (7, 14, 3), (8, 21, 2), (15, 40, 1), (16, 1, 1), (23, 20, 2)]
+    if target == "gpu":
+        cases = [(n, 40 // parts + n % 7, parts) for n in range(1, 26) for parts in (1, 2, 3, 8)]
+    for count, kept, parts in cases:
+        sources, targets = primes[:count], primes[-kept:]
+
+        def compute(evaluator, x, sources=sources, targets=targets):
+            return ModDown(evaluator.ring, targets + sources, targets, sources)(x)
+
+        assert_same_words(*contexts, compute, residues(rng, targets + sources, 1, parts, 1 << 16))
+
+
 @pytest.mark.parametrize("target", ["turing emulator", GPU])
 @pytest.mark.parametrize(
     ("tuning", "options"),

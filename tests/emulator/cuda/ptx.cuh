@@ -38,6 +38,7 @@ T __ldcs(const T* from) {
 
 namespace fhe::cuda {
 
+constexpr bool kHopperCode = true;
 Word* shared_memory();
 Word from_lane(Word x, int lane);
 inline Word multiply_add(Word a, Word b, Word c) { return a * b + c; }
@@ -62,6 +63,7 @@ void await_copies_but() {
 inline void pin(Word&) {}
 inline void keep_order() {}
 inline int count_bits(Word x) { return __builtin_popcount(x); }
+inline void prefetch(const void*) {}
 void discard_line(const Word* line);
 void mma(Word (&c)[4], const Word (&a)[4], Word b0, Word b1);
 void mma(double (&c)[4], const double (&a)[4], double b0, double b1);
