@@ -11,7 +11,7 @@ namespace fhe {
 using RotationSpec = std::tuple<View, View, Word, std::vector<int>>;
 
 struct RotatedSums {
-  static constexpr int kRotations = 24, kSums = 4;
+  static constexpr int kRotations = 16, kSums = 4;
 
   struct Rotation {
     View x, key;
@@ -40,6 +40,7 @@ struct RotatedSums {
       const auto& [x, key, galois, factors] = specs[r];
       require(galois % 4 == 1 && 2 * int(factors.size()) == out.parts,
               "not a rotation for each sum");
+      require(!key.data || x.parts <= 1, "a key's product is added to part 0 alone");
       rotations[r] = {x, key, galois, {}};
       std::copy(factors.begin(), factors.end(), rotations[r].factors);
     }

@@ -10,6 +10,8 @@ from ..circuits.approximation import require_precision_for_signs
 from ..compiler.accuracy import Accuracy, Error, ranges_of, reach
 from ..compiler.bootstraps import Prices, cheapest, levels_of
 from ..compiler.circuit import Circuit
+from ..compiler.costs import bootstrap_variant
+from ..compiler.fitting import fitted
 from ..compiler.flooding import with_noise
 from ..compiler.graph import Node, walk
 from ..compiler.lowering import Lowering
@@ -17,9 +19,11 @@ from ..compiler.ports import Port
 from ..compiler.ranges import Range
 from ..compiler.scaling import Scaled, scaled
 from ..compiler.schedule import Schedule, highest_levels, scheduled, with_bootstraps
+from ..params import Parameters
 from .held import UNBOUNDED, Held, alarms_of
 
 _SMALL = 1 << 18  # elements
+_MANY_BOOTSTRAPS = 8
 
 
 class Result(NamedTuple):
@@ -125,7 +129,16 @@ def _scheduled(
     circuit = with_bootstraps(circuit, chosen, one_size=False)
     highest = highest_levels(circuit, levels, depth)
     outputs = [highest[i] for i in circuit.outputs]
-    return scheduled(circuit, outputs, max(depth, *levels)), chosen, is_short
+    schedule = scheduled(circuit, outputs, max(depth, *levels))
+    if params and _are_worth_fitting(schedule, params):
+        schedule = fitted(schedule, params, dict(zip(circuit.outputs, outputs, strict=True)), None)
+    return schedule, chosen, is_short
+
+
+def _are_worth_fitting(schedule: Schedule, params: Parameters) -> bool:
+    """A context keeps each kind's tables, so only many bootstraps of few slots get their own."""
+    sizes = [step.detail.kind.slots for step in schedule.bootstraps]
+    return len(sizes) >= _MANY_BOOTSTRAPS and bootstrap_variant(params, max(sizes)).merged
 
 
 def _suffice(circuit: Circuit, inputs: Sequence[int], wanted: Sequence[int]) -> bool:

@@ -47,7 +47,7 @@ class Call(NamedTuple):
         """What it reads, apart from keys and a matrix's plaintexts."""
         for name, x in self.arguments.items():
             if name == "rotations":
-                yield from (rotation[0] for rotation in x)
+                yield from _arrays([rotation[0] for rotation in x])
             elif name not in ("out", "scratch", *_SHARED):
                 yield from _arrays(x)
 
@@ -56,7 +56,7 @@ class Call(NamedTuple):
 
         def each(name: str, x: Any) -> Any:
             if name == "rotations":
-                return [(function(first), *rest) for first, *rest in x]
+                return [(_mapped(function, first), *rest) for first, *rest in x]
             return x if name in _SHARED else _mapped(function, x)
 
         return Call(self.kernel, {name: each(name, x) for name, x in self.arguments.items()})
@@ -106,7 +106,7 @@ class Call(NamedTuple):
         given, (limbs, _, parts, _) = self.arguments, self.out.shape
         keyed = [x for x, key, _, _ in given["rotations"] if key is not None]
         unkeyed = [x for x, key, _, _ in given["rotations"] if key is None]
-        read = self._limbs(*keyed[:1], *unkeyed, *_arrays(given["plus"]))
+        read = self._limbs(*_arrays([*keyed[:1], *unkeyed, given["plus"]]))
         factors = sum(factor >= 0 for *_, picks in given["rotations"] for factor in picks)
         words = 0 if given["plain"] is None else factors * limbs / 2 ** given["log_run"]
         return blocks.rotated_sums(

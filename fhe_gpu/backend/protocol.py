@@ -13,7 +13,7 @@ Basis: TypeAlias = object
 
 MOST_PRODUCTS, MOST_TERMS, MOST_CONSTANTS = 3, 6, 768  # in one `combine`
 MOST_GATHERED = 256  # items of one `gather`
-MOST_ROTATIONS, MOST_SUMS = 24, 4  # in one `rotated_sums`
+MOST_ROTATIONS, MOST_SUMS = 16, 4  # in one `rotated_sums`
 GEMM_ROTATIONS, GEMM_SUMS, GEMM_LEAST_LOG_RUN = 128, 16, 4  # of one `rotated_gemm`
 GEMM_ENGINES = ("cuda", "int8", "fp64")  # in the order of ProductEngine in csrc/cuda/tables.hpp
 GEMM_TILE = 32  # rows and columns that tensor cores pad a matrix to

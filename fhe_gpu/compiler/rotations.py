@@ -82,7 +82,7 @@ class Switches(NamedTuple):
             tables = shared_tables(DryRun(params).device_ring, variant)
             levels = dict(zip(tables.path.matrices, variant.key_levels(params), strict=True))
             own = [Use.of(levels[each.level], each.slots, each.plan) for each in tables.matrices]
-            for use in {*own, Use(raised, params.slots, tuple(tables.trace_steps))}:
+            for use in {*own, Use(raised, params.slots, tuple(variant.highest_steps(params)))}:
                 uses[use._replace(in_bootstrap=True)] += count
             first = raised - COEFF_TO_SLOT_LEVELS
             products[first - EVAL_MOD_LEVELS + 1 : first + 1] += _IN_AN_EVAL_MOD_LEVEL * count

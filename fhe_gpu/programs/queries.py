@@ -8,8 +8,11 @@ import numpy as np
 from .. import nests
 from ..arrays import EncryptedArray
 from ..arrays.chunks import held_of
+from ..circuits.bootstrap.aggregated import aggregated_key_bytes
+from ..circuits.bootstrap.variant import Variant
 from ..ckks import Context
 from ..ckks.access import evaluator_of
+from ..compiler.accuracy import bootstrap_passes
 from ..compiler.search import level_holding
 from ..runtime.machine import machine_of
 from .interface import signature_of
@@ -24,6 +27,15 @@ def build_tables(program: Program, ctx: Context) -> None:
     machine = machine_of(evaluator_of(ctx))
     for step in program._compiled.schedule.bootstraps:
         machine.bootstrapper(step.detail.kind)
+
+
+def resident_key_bytes(program: Program) -> int:
+    """Those of a key set that has run it: its keys, and what its bootstraps derive from them."""
+    params, total = program.parameters, program.key_bytes
+    for slots, slim, level, bits in {x.detail.kind for x in program._compiled.schedule.bootstraps}:
+        options = bootstrap_passes(params), slots, (slim, False, False), level, bits
+        total += aggregated_key_bytes(params, Variant.fastest(params, *options))
+    return total
 
 
 def query_bytes(program: Program, items: int | None) -> int:

@@ -30,7 +30,7 @@ class KeySet:
         self.changing = threading.RLock()
         self._public: PublicKeys | None = None
         self._derived: list[DerivedKeys] = []
-        self._allocate = ring.backend.key_allocator(key_memory)
+        self.allocate = ring.backend.key_allocator(key_memory)
 
     @property
     def named(self) -> Mapping[str, SwitchKey]:
@@ -80,7 +80,7 @@ class KeySet:
         """Unless it has some of the same plan. It must have its other keys."""
         with self.changing:
             if all(known.plan != masters.plan for known in self.masters):
-                derived = DerivedKeys(self.ring, self.params, masters, self._allocate, progress)
+                derived = DerivedKeys(self.ring, self.params, masters, self.allocate, progress)
                 self._derived = [*self._derived, derived]
                 self._public = PublicKeys(self.public.named, self._derived)
 
@@ -127,5 +127,5 @@ class KeySet:
     def kept(self, name: str, level: int, words: Array, seed: bytes) -> SwitchKey:
         """A copy of the words in this set's own memory."""
         shape = KeyShape.of(self.params, name, level)
-        kept = self.ring.copy(shape.primes, words, self._allocate(len(shape.primes), shape.digits))
+        kept = self.ring.copy(shape.primes, words, self.allocate(len(shape.primes), shape.digits))
         return SwitchKey(kept, level, shape.galois_inverse, seed)

@@ -81,6 +81,15 @@ class PublicKeys:
         keys = self.rotations
         return all(step in keys and keys[step].level >= level for step, level in steps.items())
 
+    def can_compose(self, steps: Mapping[int, int], slots: int) -> bool:
+        """Whether each step has a route at its level."""
+        try:
+            for step, level in steps.items():
+                self.route(step, slots, level)
+        except MissingKeyError:
+            return False
+        return True
+
     def route(self, steps: int, slots: int, level: int) -> list[SwitchKey]:
         """The fewest keys that together rotate ``slots`` slots by ``steps`` at ``level``."""
         if (slots, level) not in self._routes:

@@ -47,12 +47,16 @@ class ModRaise:
         )
 
     def __call__(self, x: Array, key: SwitchKey) -> Array:
-        ring, shape = self._ring, (len(self.primes), x.shape[1], 2)
-        lifted = ring.convert(self._up, ring.backend.words(*shape), x, 2)
-        product, digit, both = ring.backend.words(*shape), bytes([0]), bytes([0, 1])
-        ring.kernels.inner_product(
-            self._product, product, lifted[:, :, 1:], None, key.words, digit, both, False
-        )
-        low = product[: len(self.result), :, :1]
-        ring.add(self.result, low, lifted[:, :, :1], out=low)
+        lifted = self._ring.backend.words(len(self.primes), x.shape[1], 2)
+        self._ring.convert(self._up, lifted, x, 2)
+        return self.switched(lifted[:, :, :1], lifted[:, :, 1:], key)
+
+    def switched(self, b: Array, a: Array, key: SwitchKey) -> Array:
+        """The ciphertext (b, a), for a small a that has all of ``primes``. None is 0."""
+        ring, digit, both = self._ring, bytes([0]), bytes([0, 1])
+        product = ring.backend.words(len(self.primes), a.shape[1], 2)
+        ring.kernels.inner_product(self._product, product, a, None, key.words, digit, both, False)
+        if b is not None:
+            low = product[: len(self.result), :, :1]
+            ring.add(self.result, low, b, out=low)
         return self._down(product)

@@ -13,7 +13,7 @@ from ..ckks.evaluator import Evaluator
 from ..ckks.pickling import reduced
 from ..compiler.accuracy import Setting, bootstrap_passes
 from ..compiler.circuit import Kind
-from ..compiler.keys import bootstrap_steps
+from ..compiler.costs import bootstrap_variant
 from ..compiler.schedule import Schedule
 from ..errors import warn
 from .alarms import Alarm
@@ -43,7 +43,8 @@ class Machine:
     def bootstraps_all_slots(self) -> bool:
         if not self.params.bootstrap:
             return False
-        return self.evaluator.keys.has_own(bootstrap_steps(self.params, self.capacity))
+        variant = bootstrap_variant(self.params, self.capacity)
+        return variant.for_keys(self.params, self.evaluator.keys.has_own) is not None
 
     def require_levels(self, what: str, needed: int, level: int) -> None:
         self.evaluator.require_levels(what, needed, level)

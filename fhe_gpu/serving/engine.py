@@ -13,7 +13,7 @@ from ..files import Reader
 from ..loading import contents, load
 from ..programs.interface import signature_of
 from ..programs.program import Program
-from ..programs.queries import answer, build_tables, query_bytes
+from ..programs.queries import answer, build_tables, query_bytes, resident_key_bytes
 from .protocol import MOST_NEST_BYTES, read_message, require_kind, write_message
 
 _SHARE_FOR_KEYS = 4  # a quarter of the device; the weights may take half
@@ -35,14 +35,15 @@ class Engine:
         self._options: dict[str, Any] = {"progress": False, "alarms": alarms}
         # It has no keys, and holds the weights and the tables while key sets come and go.
         self._anchor = Context(program.parameters, device, **self._options)
+        each = resident_key_bytes(program)
         if key_memory is None:
             key_memory = evaluator_of(self._anchor).backend.memory_bytes // _SHARE_FOR_KEYS
-            key_memory = max(key_memory, program.key_bytes)
-        if key_memory < program.key_bytes:
+            key_memory = max(key_memory, each)
+        if key_memory < each:
             self._options["key_memory"] = key_memory
             self._anchor = Context(program.parameters, self._anchor.device, **self._options)
         build_tables(program, self._anchor)
-        self.device, self.resident = self._anchor.device, max(key_memory // program.key_bytes, 1)
+        self.device, self.resident = self._anchor.device, max(key_memory // each, 1)
         self.items = (
             (signature.pack if signature.pack > 1 else batch) if signature.batched else None
         )

@@ -23,6 +23,7 @@ from ..errors import FHEError
 
 _MARGIN = 16  # the cubic follows the sigmoid for scores up to this
 _LARGEST_WEIGHT, _WIDEST_SCORE = 8, 128
+_LARGEST_SUM = 128  # of slopes. A larger one would be stored with a factor of its own.
 
 
 @cache
@@ -111,25 +112,29 @@ class LogisticRegression:
 
 @operation("training")
 def _trained(rows: Any, iterations: int, batch_size: int, learning_rate: float, kept: float) -> Any:
+    """It holds the weights over their bound, so that no bootstrap takes a level to divide by it."""
     starts = range(0, len(rows), batch_size)[:iterations]
     batches, pace = [rows[start : start + batch_size] for start in starts], (1 + math.sqrt(5)) / 2
-    weights = ahead = batches[0].sum(axis=0) * (learning_rate / len(batches[0]) / 2)
+    step = learning_rate / _LARGEST_WEIGHT
+    weights = ahead = batches[0].sum(axis=0) * (step / len(batches[0]) / 2)
     for i in range(1, iterations):
         batch, next_pace = batches[i % len(batches)], (1 + math.sqrt(1 + 4 * pace * pace)) / 2
-        momentum, rate, pace = (pace - 1) / next_pace, learning_rate / len(batch), next_pace
+        gain = min(_LARGEST_SUM / len(batch), 1)
+        momentum, rate, pace = (pace - 1) / next_pace, step / len(batch) / gain, next_pace
         weights, ahead = _bounded(weights), _bounded(ahead)
-        slopes = _slopes((batch * ahead).sum(axis=1, keepdims=True))
-        gradient = (slopes * batch).sum(axis=0)
+        slopes = _slopes((batch * ahead).sum(axis=1, keepdims=True), gain)
+        gradient = _bounded((slopes * batch).sum(axis=0), 2 * gain * len(batch))
         weights, ahead = (
             ahead * kept + gradient * rate,
             ahead * (kept * (1 + momentum))
             - weights * momentum
             + gradient * (rate * (1 + momentum)),
         )
+    weights = _bounded(weights) * _LARGEST_WEIGHT
     if not isinstance(rows, EncryptedArray):
         return weights
     # The steps damp their errors, which the worst case cannot tell.
-    return standing_for("training", None, rows, _bounded(weights), BITS, slope=None)
+    return standing_for("training", None, rows, weights, BITS, slope=None)
 
 
 @operation("predict_proba")
@@ -164,13 +169,15 @@ def _signed_rows(X: Any, y: Any) -> Array:
     return rows.within(-1, 1) if isinstance(rows, EncryptedArray) else rows
 
 
-def _slopes(scores: Any) -> Any:
+def _slopes(scores: Any, gain: float) -> Any:
+    """Times ``gain``, of scores over the weights' bound."""
+    cubic = gain * Polynomial(_cubic().coef, _cubic().domain / _LARGEST_WEIGHT)
     if isinstance(scores, EncryptedArray):
-        return polyval(_cubic(), scores)
-    if abs(scores).max() > 4 * _MARGIN:
+        return polyval(cubic, scores)
+    if abs(scores).max() * _LARGEST_WEIGHT > 4 * _MARGIN:
         raise ValueError("the training has diverged. Lower learning_rate, or raise alpha.")
-    return _cubic()(scores)
+    return cubic(scores)
 
 
-def _bounded(x: Any) -> Any:
-    return x.within(-_LARGEST_WEIGHT, _LARGEST_WEIGHT) if isinstance(x, EncryptedArray) else x
+def _bounded(x: Any, bound: float = 1) -> Any:
+    return x.within(-bound, bound) if isinstance(x, EncryptedArray) else x

@@ -9,6 +9,7 @@ from support.twins import assert_same_words, card_of, seeded_context, usable
 
 from benchmarks import shapes
 from fhe_gpu.backend.tuning import BCONV_ENGINES, NTT_ENGINES
+from fhe_gpu.rns.aggregation import AggregatedRaise
 from fhe_gpu.rns.conversion import ModDown
 from fhe_gpu.rns.hoisting import Rotation
 from fhe_gpu.rns.mod_raise import ModRaise
@@ -291,6 +292,25 @@ def test_raising_and_long_combinations(target, rng):
 
     contexts = [seeded_context(params, t, rotations=()) for t in ("cpu", target)]
     assert_same_words(*contexts, compute, residues(rng, primes, 3, 2, 4096))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_raising_with_aggregated_keys(target, rng):
+    params, steps = insecure(1, bootstrap=True), range(0, 18 * 37, 37)
+    base, primes = params.levels[0], params.levels[-1][:6]
+
+    def compute(evaluator, x, keys, diagonals):
+        ring = evaluator.ring
+        mod_raise = ModRaise(ring, params, len(params.levels) - 1, primes)
+        product = AggregatedRaise(ring, mod_raise, base, steps, diagonals, 2**40)
+        return [
+            product(x, [keys[:, i : i + 1] for i in range(18)]),
+            product.key(5, evaluator.keys.named["from_sparse"], lambda key: key),
+        ]
+
+    contexts = [seeded_context(params, t, rotations=()) for t in ("cpu", target)]
+    operands = residues(rng, base, 2, 2, 4096), residues(rng, primes, 18, 2, 4096)
+    assert_same_words(*contexts, compute, *operands, rng.uniform(-1, 1, (18, 4096)) * 2**40)
 
 
 @pytest.mark.gpu

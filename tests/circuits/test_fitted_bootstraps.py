@@ -2,12 +2,14 @@
 
 import pickle
 from functools import lru_cache
+from unittest import mock
 
 import numpy as np
 import pytest
 from support import insecure, precision_bits
 
 import fhe_gpu as fhe
+from fhe_gpu.circuits.bootstrap.aggregated import aggregated_key_bytes
 from fhe_gpu.circuits.bootstrap.chain import chain_of
 from fhe_gpu.circuits.bootstrap.variant import Variant
 from fhe_gpu.params.access import key_primes
@@ -74,10 +76,47 @@ def test_few_slots_still_take_the_keys_that_format_1_stored(device, options, rng
     assert worst_bits(ctx, secret, boot, rng) > options.get("bits", 20)
 
 
+@pytest.mark.parametrize("composed", [False, True])
+def test_all_slots_still_take_the_keys_of_four_ordinary_matrices(composed, rng):
+    class Released:
+        rotation_steps = Variant(2048).rotation_steps(params := insecure(1, bootstrap=True))
+        if composed:
+            del rotation_steps[768]
+
+    ctx = fhe.Context(Released.params, "cpu")
+    secret, boot = ctx.keygen(Released()), fhe.Bootstrapper(ctx)
+    assert not ctx._evaluator.keys.can_compose(boot.rotation_steps, 2048)
+    values = rng.uniform(-1, 1, 2048)
+    assert precision_bits(secret.decrypt(boot(ctx.encrypt(values))), values) > 20
+
+
+def test_each_key_set_derives_its_own_keys_once(rng):
+    params, values = insecure(1, bootstrap=True), rng.uniform(-1, 1, 64)
+    contexts = [fhe.Context(params, "cpu") for _ in range(2)]
+    boot = fhe.Bootstrapper(contexts[0], slots=64)
+    for ctx in contexts:
+        secret, key_set = ctx.keygen(fhe.Bootstrapper(ctx, slots=64)), ctx._evaluator.key_set
+        with mock.patch.object(key_set, "allocate", wraps=key_set.allocate) as allocate:
+            x = boot(boot(ctx.encrypt(values)) * 1j)
+        assert precision_bits(secret.decrypt(x), values * 1j) > 21
+        derived = sum(call.args[0] * 8 << 12 for call in allocate.call_args_list)
+        assert derived == aggregated_key_bytes(params, boot._variant)
+
+
+@pytest.mark.parametrize("slots", [16, 256])
+def test_small_values_in_few_slots_keep_the_precision_of_the_whole_chain(slots):
+    params = fhe.Parameters(13, bootstrap=True)
+    whole, fast = chain_of(params, Variant(slots)), Variant.fastest(params, 1, slots)
+    for level in (None, 6):
+        assert chain_of(params, fast._replace(level=level)).floor < min(
+            1.06 * whole.floor, 2**-21.7
+        )
+
+
 @pytest.mark.parametrize(("depth", "scale_bits"), [(13, 40), (1, 40), (14, 35), (8, 50), (5, 57)])
 def test_less_takes_fewer_primes_and_only_those_of_the_keys(depth, scale_bits):
     params = fhe.Parameters(depth, scale_bits=scale_bits, bootstrap=True)
-    whole, counts = Variant(params.slots), []
+    whole, counts = Variant.fastest(params, 1, params.slots), []
     for level, bits in [(depth, None), (depth, 12), (1, 12)]:
         path = chain_of(params, whole._replace(level=level, bits=bits)).path
         counts.append(len(path.levels[-1]))

@@ -189,8 +189,8 @@ def test_keys_in_host_memory_give_the_same_words(key_memory):
     boot = fhe.Bootstrapper(resident, slots=8)
     secret, x = resident.keygen(boot), resident.encrypt(np.ones((3, 8)) / 2)
     lean = load(saved(resident), device="cuda", key_memory=key_memory)
-    assert lean._evaluator.key_set._allocate.pool.used_bytes() <= key_memory
-    assert resident._evaluator.key_set._allocate.pool.used_bytes() > 30 << 20
+    assert lean._evaluator.key_set.allocate.pool.used_bytes() <= key_memory
+    assert resident._evaluator.key_set.allocate.pool.used_bytes() > 30 << 20
     assert saved(lean) == saved(resident)
     lean.add_keys(secret, rotations=[5])
     y = load(saved(x), context=lean)

@@ -10,6 +10,7 @@ from support.twins import seeded_context
 
 import fhe_gpu as fhe
 from benchmarks import calibration, gemm, model
+from fhe_gpu.circuits.bootstrap.variant import Variant
 from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.ckks.layout import Layout
 from fhe_gpu.cost import H100, Block, Blocks, Timeline
@@ -99,10 +100,12 @@ def test_auto_takes_klss_only_where_the_model_clearly_prefers_it(monkeypatch):
 
 def test_the_steps_that_stored_keys_were_made_for_stay_the_same():
     """A recalibration may choose other digits, since files hold them. It must not move steps."""
-    steps = fhe.Bootstrapper(
-        fhe.Context._of(DryRun(fhe.Parameters(13, bootstrap=True)))
-    ).rotation_steps
-    assert (len(steps), sum(steps), sum(steps.values())) == (56, 256056, 1236)
+    params = fhe.Parameters(13, bootstrap=True)
+    newest = fhe.Bootstrapper(fhe.Context._of(DryRun(params))).rotation_steps
+    assert [
+        (len(steps), sum(steps), sum(steps.values()))
+        for steps in (newest, Variant(params.slots).rotation_steps(params))
+    ] == [(49, 187320, 1080), (56, 256056, 1236)]
 
 
 def test_the_model_is_within_a_fifth_of_the_recorded_large_plans():

@@ -8,6 +8,7 @@ from sklearn import datasets, linear_model
 from support import insecure, precision_bits
 
 import fhe_gpu as fhe
+from fhe_gpu.ckks.dry_run import DryRun
 from fhe_gpu.workloads import LogisticRegression
 
 
@@ -33,7 +34,7 @@ def test_encrypted_training_shares_its_bootstraps(device):
     with mock.patch.object(fhe.Bootstrapper, "__call__", autospec=True, side_effect=call) as boot:
         model = LogisticRegression(**options).fit(LogisticRegression.encrypt(ctx, X, y))
     sizes = [len(call.args[1]) for call in boot.call_args_list]
-    assert sizes[:3] == [2, 2, 2] and sum(sizes) <= 7
+    assert sizes == [2, 2, 1]
     clear = LogisticRegression(**options).fit(X, y)
     assert precision_bits(secret.decrypt(model.coef_), clear.coef_) > 15
     assert precision_bits(secret.decrypt(model.intercept_), clear.intercept_) > 15
@@ -42,6 +43,15 @@ def test_encrypted_training_shares_its_bootstraps(device):
             precision_bits(secret.decrypt(model.predict_proba(rows)), clear.predict_proba(X[:50]))
             > 11
         )
+
+
+def test_long_training_bootstraps_only_to_the_levels_of_two_iterations():
+    ctx = fhe.Context._of(dry_run := DryRun(insecure(13, bootstrap=True)))
+    dry_run.declare(dict.fromkeys(range(1, 2048), 28))
+    model, call = LogisticRegression(iterations=20, batch_size=256), fhe.Bootstrapper.__call__
+    with mock.patch.object(fhe.Bootstrapper, "__call__", autospec=True, side_effect=call) as boot:
+        model.fit(LogisticRegression.encrypt(ctx, *tumours()))
+    assert [call.args[0].level for call in boot.call_args_list][:7] == [12] * 7
 
 
 @pytest.mark.parametrize(

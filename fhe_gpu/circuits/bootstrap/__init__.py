@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...backend import Array
@@ -106,7 +106,7 @@ class Bootstrapper:
         self._evaluator, self._passes, self._slots = evaluator, passes, slots
         self._variant = Variant(slots, *options)
         self._form = self._form_of(self._variant, seed)
-        self._path = self._form.tables.path
+        self._forms, self._path = {self._variant: self._form}, self._form.tables.path
         scratch_bytes = (
             _SCRATCH_POLYNOMIALS * len(key_primes(evaluator.params)) * 4 * evaluator.ring.n
         )
@@ -117,19 +117,16 @@ class Bootstrapper:
         tables = shared_tables(evaluator.device_ring, variant, seed, evaluator.progress)
         return _Form(tables, jit(partial(_refresh, tables, self._passes)))
 
-    @cached_property
-    def _unmerged(self) -> _Form:
-        return self._form_of(self._variant._replace(merged=False), self._form.tables.seed)
-
     def _form_for(self, evaluator: Evaluator) -> _Form:
-        """Keys in format 1 files are those of unmerged matrices, however few the slots."""
-
-        def has_keys(merged: bool) -> bool:
-            steps = self._variant._replace(merged=merged).rotation_steps(evaluator.params)
-            return evaluator.keys.has_own(steps)
-
-        is_older = self._variant.merged and not has_keys(True) and has_keys(False)
-        return self._unmerged if is_older else self._form
+        params, keys = evaluator.params, evaluator.keys
+        variant = (
+            self._variant.for_keys(params, keys.has_own)
+            or self._variant.for_keys(params, partial(keys.can_compose, slots=params.slots))
+            or self._variant
+        )
+        if variant not in self._forms:
+            self._forms[variant] = self._form_of(variant, self._form.tables.seed)
+        return self._forms[variant]
 
     @property
     def slots(self) -> int:

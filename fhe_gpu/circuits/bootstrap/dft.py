@@ -21,27 +21,29 @@ class Shape(NamedTuple):
     period: int  # of its diagonals
 
 
-def shapes(slots: int, count: int) -> list[Shape]:
+def shapes(slots: int, count: int, widest: int = 0) -> list[Shape]:
     """Of the factors of ``slot_to_coeff``."""
-    return [Shape(1 << len(group), int(max(group, default=1))) for group in _groups(slots, count)]
+    groups = _groups(slots, count, widest)
+    return [Shape(1 << len(group), int(max(group, default=1))) for group in groups]
 
 
 @lru_cache(maxsize=2)
-def slot_to_coeff(slots: int, count: int) -> Sequence[Diagonals]:
+def slot_to_coeff(slots: int, count: int, widest: int = 0) -> Sequence[Diagonals]:
     """In the order in which they are applied. Every entry has magnitude 1 or 0.
 
-    The last has the widest butterflies, whose diagonals coincide in pairs, so it gets the most.
+    The last has the widest butterflies, whose diagonals coincide in pairs, so it gets the most
+    layers: ``widest`` of them, if that is given.
     """
     identity: Diagonals = {0: np.ones(1)}
     return [
         reduce(lambda done, width: product(_layer(int(width), slots), done, slots), group, identity)
-        for group in _groups(slots, count)
+        for group in _groups(slots, count, widest)
     ]
 
 
-def coeff_to_slot(slots: int, count: int) -> list[Diagonals]:
+def coeff_to_slot(slots: int, count: int, widest: int = 0) -> list[Diagonals]:
     """Their product is n times the inverse."""
-    return [adjoint(matrix, slots) for matrix in reversed(slot_to_coeff(slots, count))]
+    return [adjoint(matrix, slots) for matrix in reversed(slot_to_coeff(slots, count, widest))]
 
 
 def slot_roots(slots: int, count: int) -> Array:
@@ -50,9 +52,11 @@ def slot_roots(slots: int, count: int) -> Array:
     return np.exp(0.5j * np.pi * exponents / slots)
 
 
-def _groups(slots: int, count: int) -> list[Array]:
+def _groups(slots: int, count: int, widest: int) -> list[Array]:
     """The widths of the butterflies in each factor."""
     widths = [2 << bits for bits in range(slots.bit_length() - 1)]
+    if widest and count > 1:
+        return [*_groups(max(slots >> widest, 1), count - 1, 0), np.array(widths[-widest:])]
     return [group[::-1] for group in np.array_split(widths[::-1], count)[::-1]]
 
 

@@ -8,6 +8,7 @@ the rounding of each matrix, and that of each rescale. Ratios and scales may be 
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,16 +52,25 @@ def forth_product(params: Parameters, moduli: Moduli) -> float:
     return math.prod(moduli.forth) * eval_mod.input_scale(moduli.eval_mod) / gain
 
 
+@lru_cache(maxsize=64)
 def factors(params: Parameters, variant: Variant) -> tuple[list[dft.Shape], list[dft.Shape]]:
     """Those of CoeffToSlot and of SlotToCoeff, with the longest periods that any input meets."""
-    forth, back = (dft.shapes(variant.slots, count) for count in variant.counts)
+    forth = dft.shapes(variant.slots, variant.counts[0], variant.aggregated)
+    back = dft.shapes(variant.slots, variant.counts[1])
     if variant.has_spare_slots(params):
         for shapes in (forth, back):
             shapes[0] = shapes[0]._replace(period=2 * variant.slots)
+    if variant.aggregated:
+        # Its keys' noise, times a uniform part 1, is as much as the rounding of this period. Each
+        # key was rounded once, and again for each of the rotations that made it.
+        n, roundings = 2 * params.slots, 1 + variant.aggregated / 2
+        variance = n / 12 * roundings * (1 + 2 * n / 3) / 12
+        forth[-1] = forth[-1]._replace(period=forth[-1].period + round(3 * variance / _WRAPS**2))
     return forth[::-1], back
 
 
 def worst_error(
+    floor: bool,
     params: Parameters,
     variant: Variant,
     moduli: Moduli,
@@ -73,12 +83,17 @@ def worst_error(
     """In the worst slot, of any input within a bound of 1.
 
     Args:
+        floor: only what is left for small inputs, once decryption has averaged the noise in the
+            copies of each slot.
         degree: of EvalMod's polynomial.
         message: its scale after EvalMod.
         first_scale: its scale before SlotToCoeff.
     """
     n = 2 * params.slots
     noise = 2 * math.sqrt(n * (1 + 2 * n / 3) / 24)  # real vectors in pairs have half the scale
+    noise, cubic = (
+        (noise * math.sqrt(variant.slots / params.slots), 0) if floor else (noise, _CUBIC)
+    )
     forth, back = factors(params, variant)
     of_t = np.hypot(
         _forth_error(params, variant, moduli, forth, noise / 2),
@@ -94,8 +109,8 @@ def worst_error(
     mixed = rounded + sum(each**2 for each in noises[:-1])
     if variant.slim:
         rest = np.hypot(_PRODUCT * ratio * of_t, _GAUSSIAN * np.sqrt(mixed))
-        return _CUBIC * _LARGEST / ratio**2 + rest
-    mixed += 15 * (_CUBIC / ratio**2) ** 2 + (ratio * of_t) ** 2  # spread values are Gaussian
+        return cubic * _LARGEST / ratio**2 + rest
+    mixed += 15 * (cubic / ratio**2) ** 2 + (ratio * of_t) ** 2  # spread values are Gaussian
     return np.hypot(_GAUSSIAN * np.sqrt(mixed), _PRODUCT * noises[-1] / _LARGEST)
 
 

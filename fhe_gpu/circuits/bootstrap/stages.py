@@ -48,6 +48,8 @@ def bootstrap(
 def require_keys(evaluator: Evaluator, tables: BootstrapTables) -> None:
     evaluator = _on_side_chain(evaluator, tables)
     trace_routes(evaluator, tables.path.raised, tables.trace_steps)
+    if tables.transforms.first:
+        tables.transforms.first.routes(evaluator)
     for matrix in tables.matrices:
         key_routes(evaluator, matrix.plan, matrix.slots, matrix.level)
 
@@ -83,11 +85,14 @@ class _Stages:
         """The coefficients become Q_0 * t, for t = m / ratio + I, under the largest modulus.
 
         The integers I are small, because the secret is sparse while the modulus is raised: that is
-        sparse-secret encapsulation. If slots are spare, the trace (SubSum) follows.
+        sparse-secret encapsulation. If slots are spare, the trace (SubSum) follows. An
+        aggregated first matrix of CoeffToSlot, which commutes with the trace, is part of this.
         """
         evaluator, tables, keys = self.evaluator, self.tables, self.evaluator.keys.named
-        x = tables.mod_raise(tables.to_sparse(x, keys["to_sparse"]), keys["from_sparse"])
-        return trace(evaluator, self.path.raised, x, tables.trace_steps)
+        first, level = self.transforms.first, self.path.raised
+        x = tables.to_sparse(x, keys["to_sparse"])
+        x = first(evaluator, x) if first else tables.mod_raise(x, keys["from_sparse"])
+        return trace(evaluator, level, level - bool(first), x, tables.trace_steps)
 
     def coeff_to_slot(self, x: Array) -> Array:
         """The slots become the real numbers (t - SHIFT) / RADIUS."""
@@ -132,7 +137,7 @@ class _SideBySideStages(_Stages):
 
     def slot_to_coeff(self, x: Array) -> Array:
         evaluator, level, x = self.evaluator, self.path.last, super().slot_to_coeff(x)
-        by_half = trace_routes(evaluator, self.path.raised, self.tables.trace_steps)[0]
+        (by_half,) = trace_routes(evaluator, self.path.raised, [self.tables.variant.slots])
         return evaluator.add(level, x, evaluator.permute(level, x, by_half))
 
 

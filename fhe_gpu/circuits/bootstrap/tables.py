@@ -4,7 +4,7 @@ import math
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,9 @@ from .. import diagonals
 from ..bsgs import BsgsPlan, EncodedDiagonals, encode_diagonals
 from ..diagonals import Diagonals
 from . import dft
+from .aggregated import AggregatedMatrix
 from .chain import chain_of
-from .precision import forth_product, shared_out
+from .precision import factors, forth_product, shared_out
 from .spreading import Spreader
 from .variant import Variant
 
@@ -30,8 +31,14 @@ _Job = tuple[int, Diagonals, float]  # a matrix, with its level and its scale
 class Transforms(NamedTuple):
     """The factors of each, in the order in which they are applied."""
 
+    first: AggregatedMatrix | None  # of CoeffToSlot, if ModRaise takes it
     coeff_to_slot: list[EncodedDiagonals]
     slot_to_coeff: list[EncodedDiagonals]
+
+    @classmethod
+    def of(cls, matrices: Sequence[Any], forth: int) -> "Transforms":
+        first = matrices[0] if isinstance(matrices[0], AggregatedMatrix) else None
+        return cls(first, list(matrices[bool(first) : forth]), list(matrices[forth:]))
 
 
 class BootstrapTables:
@@ -48,28 +55,33 @@ class BootstrapTables:
         self.has_real_form = variant.slim or not variant.zero_mean
         self.trace_steps = variant.trace_steps(params)
         self.spreader: Array = None
-        forth, back = variant.counts
+        forth, count = variant.counts
         with device_ring.backend, unrecorded():
             self.to_sparse = ModRaise(device_ring.ring, params, 0)
             raised = self.path.levels[-1]
             self.mod_raise = ModRaise(device_ring.ring, params, len(params.levels) - 1, raised)
-            matrices = dft.slot_to_coeff(variant.slots, back)
+            matrices = dft.slot_to_coeff(variant.slots, count)
             matrices = matrices if variant.slim else self._with_spreader(matrices)
-            work = self._coeff_to_slot(np.ones(1))
-            work += zip(self.path.matrices[forth:], matrices, self.chain.back_scales, strict=True)
-            work += self._side_by_side(work[forth]) if variant.has_spare_slots(params) else []
-            self.matrices = [self._encoded(*job) for job in progress("bootstrapping tables", work)]
-        usual, extra = self.matrices[: forth + back], self.matrices[forth + back :]
-        self.transforms = Transforms(usual[:forth], usual[forth:])
-        self.side_by_side = (
-            Transforms(extra[:forth], extra[forth:] + usual[forth + 1 :]) if extra else None
-        )
+            back = zip(self.path.matrices[forth:], matrices, self.chain.back_scales, strict=True)
+            work = [*self._coeff_to_slot(), *back]
+            if variant.has_spare_slots(params):
+                work += self._side_by_side(work[forth - 1], work[forth])
+            encoded = [self._encoded(*job) for job in progress("bootstrapping tables", work)]
+        usual, extra = encoded[: len(self.path.matrices)], encoded[len(self.path.matrices) :]
+        self.matrices = [x for x in encoded if isinstance(x, EncodedDiagonals)]
+        self.nbytes = sum(matrix.nbytes for matrix in encoded)
+        self.transforms, self.side_by_side = Transforms.of(usual, forth), None
+        if extra:
+            self.side_by_side = Transforms.of(
+                usual[: forth - 1] + extra + usual[forth + 1 :], forth
+            )
 
-    @property
-    def nbytes(self) -> int:
-        return sum(matrix.nbytes for matrix in self.matrices)
-
-    def _encoded(self, level: int, matrix: Diagonals, scale: float) -> EncodedDiagonals:
+    def _encoded(
+        self, level: int, matrix: Diagonals, scale: float
+    ) -> EncodedDiagonals | AggregatedMatrix:
+        if self.variant.aggregated and level == self.path.raised:
+            matrix = self.variant.with_trace(self.device_ring.params, matrix)
+            return AggregatedMatrix(self.side_ring, self.mod_raise, matrix, scale)
         slots = max(self.variant.slots, *map(len, matrix.values()))
         plan = BsgsPlan.cheapest(matrix, hoisted=not self.variant.few_keys)
         matrix = diagonals.shortest_period(matrix)
@@ -89,30 +101,29 @@ class BootstrapTables:
         else:
             spreader = Spreader.draw(params.log_n, slots, gain, self.seed)
         self.spreader = ring.from_reals(params.levels[0], ring.backend.keep(spreader.coefficients))
-        factors = [1 / math.sqrt(sum(abs(x[0]) ** 2 for x in m.values())) for m in matrices]
+        norms = [1 / math.sqrt(sum(abs(x[0]) ** 2 for x in m.values())) for m in matrices]
         last = diagonals.product({0: gain / spreader.slots}, matrices[-1], slots)
-        return list(map(_times, [*matrices[:-1], last], factors))
+        return list(map(_times, [*matrices[:-1], last], norms))
 
-    def _coeff_to_slot(self, turn: Array) -> list[_Job]:
-        """The last matrix also multiplies the slots by ``turn``."""
-        matrices = dft.coeff_to_slot(self.variant.slots, self.variant.counts[0])
-        matrices[-1] = {d: diagonals.repeated(x, len(turn)) * turn for d, x in matrices[-1].items()}
-        total = forth_product(self.device_ring.params, self.path.moduli)
-        own = shared_out(total, [len(matrix[0]) for matrix in matrices])
-        return list(zip(self.path.matrices, matrices, own, strict=False))
+    def _coeff_to_slot(self) -> list[_Job]:
+        params = self.device_ring.params
+        periods = [shape.period for shape in factors(params, self.variant)[0]]
+        own = shared_out(forth_product(params, self.path.moduli), periods)
+        return list(zip(self.path.matrices, self.variant.coeff_to_slot(), own, strict=False))
 
-    def _side_by_side(self, first_back: _Job) -> list[_Job]:
-        """A CoeffToSlot that gives (u, -i u) in twice the slots, whose real part is (Re u, Im u).
+    def _side_by_side(self, last_forth: _Job, first_back: _Job) -> list[_Job]:
+        """The two matrices around EvalMod, for twice the slots.
 
-        After it comes the first matrix of a SlotToCoeff that multiplies the second half by i.
-        The diagonals keep their offsets, and so their keys.
+        The first gives (u, -i u), whose real part is (Re u, Im u), and the other multiplies the
+        second half by i. The diagonals keep their offsets, and so their keys.
         """
-        turn, (level, matrix, scale) = np.repeat([1, -1j], self.variant.slots), first_back
+        turn = np.repeat([1, -1j], self.variant.slots)
+        forth = {d: diagonals.repeated(x, len(turn)) * turn for d, x in last_forth[1].items()}
         back = {
             d: diagonals.repeated(x, len(turn)) * np.roll(turn.conj(), -d)
-            for d, x in matrix.items()
+            for d, x in first_back[1].items()
         }
-        return [*self._coeff_to_slot(turn), (level, back, scale)]
+        return [(last_forth[0], forth, last_forth[2]), (first_back[0], back, first_back[2])]
 
 
 _live = weakref.WeakSet[BootstrapTables]()
