@@ -25,6 +25,7 @@ class Compiled:
     Args:
         slim: the order of all its bootstraps.
         bits: that bootstraps of large tensors keep. By default, all that they can.
+        few_slots: vectors with no more get bootstraps of this size, and not of the largest.
 
     Raises:
         DepthError: they do not fit together.
@@ -38,14 +39,15 @@ class Compiled:
         output_levels: Sequence[int],
         slim: bool = False,
         bits: int | None = None,
+        few_slots: int = 0,
     ) -> None:
         self.circuit, self.inputs, self.outputs, self.trail = lowered
         self.params, self.checkpoints, self.output_levels = params, checkpoints, output_levels
-        self.slim, self.bits = slim, bits
+        self.slim, self.bits, self.few_slots = slim, bits, few_slots
         if self.circuit.steep:
             require_precision_for_signs(self.circuit.steep, params)
         start, end = _span(params, slim)
-        circuit = with_bootstraps(self.circuit, checkpoints, True, start)
+        circuit = with_bootstraps(self.circuit, checkpoints, True, start, few_slots)
         schedule = scheduled(circuit, output_levels, end)
         outputs = dict(zip(circuit.outputs, output_levels, strict=True))
         self.schedule: Schedule = fitted(schedule, params, outputs, bits)
@@ -64,13 +66,23 @@ class Compiled:
 
     @classmethod
     def cheapest(
-        cls, lowered: Lowered, params: Parameters, levels: Sequence[int], slim: bool = False
+        cls,
+        lowered: Lowered,
+        params: Parameters,
+        levels: Sequence[int],
+        slim: bool = False,
+        from_the_top: bool = False,
     ) -> "Compiled":
-        """With bootstraps where they give the least time, if the parameters have any."""
+        """With bootstraps where they give the least time, if the parameters have any.
+
+        Args:
+            from_the_top: inputs may start as high as a slim bootstrap ends, above the depth.
+        """
         if not params.bootstrap:
             return cls(lowered, params, (), levels)
         shares = costs.bootstrap_shares(params, slim) if bootstrap_passes(params) == 1 else None
-        inputs, (start, end) = [params.depth] * len(lowered.inputs), _span(params, slim)
+        start, end = _span(params, slim)
+        inputs = [end if from_the_top else params.depth] * len(lowered.inputs)
         prices = Prices.modelled(params, shares)
         choice = cheapest(lowered.circuit, inputs, levels, end, prices, start=start)
         found = cls(lowered, params, choice.checkpoints, levels, slim and bool(choice.checkpoints))
@@ -92,9 +104,9 @@ class Compiled:
             return False
         return chain_of(self.params, Variant(self.bootstrap_slots, self.slim)).error < 2.0**-bits
 
-    def with_bits(self, bits: int) -> "Compiled":
+    def with_bootstraps_of(self, bits: int | None, few_slots: int) -> "Compiled":
         placed = self.params, self.checkpoints, self.output_levels, self.slim
-        return Compiled(self.lowered, *placed, bits)
+        return Compiled(self.lowered, *placed, bits, few_slots)
 
     @cached_property
     def estimate(self) -> float:

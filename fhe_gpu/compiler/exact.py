@@ -96,6 +96,9 @@ def _value(node: Node, x: Array, *others: Array) -> Array:
             x = x + np.log(mask_of(node, others))
             powers = np.exp(np.maximum(x - x.max(detail.axis, keepdims=True), -_NEGLIGIBLE))
             return powers / powers.sum(detail.axis, keepdims=True)
+        case "log softmax":
+            x = x - x.max(detail.axis, keepdims=True)
+            return x - np.logaddexp.reduce(x, detail.axis, keepdims=True)
         case "sort":
             return np.sort(x, detail[0])
         case "conjugate":

@@ -370,6 +370,10 @@ def softmax(x: Node, axis: int) -> Node:
     return make("softmax", [x, *mask], x.shape, detail)
 
 
+def log_softmax(x: Node, axis: int) -> Node:
+    return make("log softmax", [x], x.shape, Softmax(axis % len(x.shape)))
+
+
 def _unmasked(x: Node) -> tuple[Node, list[Operand]]:
     """Masks pass through a change of shape, a sum, and a product with a positive number."""
     is_scaled = x.op == "times" and np.size(x.detail) == 1 and np.all(x.detail > 0)

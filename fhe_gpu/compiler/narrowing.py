@@ -80,7 +80,7 @@ def _computed(node: Node, box: Box, items: int) -> Box:
     whole, last = _whole(node.shape), len(node.shape) - 1
     if node.op == "matmul" and (node.detail is None or node.detail[1]):
         kept = {last} | set(range(last - 1) if node.detail and node.detail[0].ndim > 2 else ())
-    elif node.op == "softmax":
+    elif node.op in ("softmax", "log softmax"):
         kept = {node.detail.axis}
     elif node.op in (*_ELEMENTWISE, "reshape", "rearrange"):
         kept = set()

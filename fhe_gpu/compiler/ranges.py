@@ -279,7 +279,7 @@ def _ends(node: Node, x: Range, *others: Range) -> tuple[Array, Array, float, fl
         )
     if op == "polynomial":
         return detail.interval.low, detail.interval.high, detail.interval.radius, 0.0
-    is_unit = op == "calibrated" or (op == "affine" and detail.calibrated)
+    is_unit = op in ("calibrated", "product") or (op == "affine" and detail.calibrated)
     return (-1.0, 1.0, 1.0, 0.0) if is_unit else (-math.inf, math.inf, math.inf, 0.0)
 
 

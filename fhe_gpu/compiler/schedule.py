@@ -31,13 +31,14 @@ class Schedule(NamedTuple):
 
 
 def with_bootstraps(
-    circuit: Circuit, chosen: Collection[int], one_size: bool, start: int = 0
+    circuit: Circuit, chosen: Collection[int], one_size: bool, start: int = 0, few_slots: int = 0
 ) -> Circuit:
     """Each at the highest level and the most bits.
 
     Args:
         one_size: gives all the same slots, which saves keys and tables.
         start: the level at which they start, which is above 0 if they are slim.
+        few_slots: a second size, for the vectors that it holds.
     """
     steps, builder, wires = circuit.steps, Builder(0), list[Wire]()
     widest, pending = max((steps[i].slots for i in chosen), default=0), list[int]()
@@ -56,9 +57,8 @@ def with_bootstraps(
             len(pending) == 1 and i in following and groups_with(steps, i, following[i])
         ):
             is_large = all(_LARGE * _elements(steps[j]) >= largest for j in pending)
-            bare = Bootstrap(
-                1, start, Kind(widest if one_size else step.slots, start > 0), is_large
-            )
+            slots = few_slots if step.slots <= few_slots else widest if one_size else step.slots
+            bare = Bootstrap(1, start, Kind(slots, start > 0), is_large)
             fresh = _bootstrapped([wires[j] for j in pending], [steps[j] for j in pending], bare)
             for j, wire in zip(pending, fresh, strict=True):
                 wires[j] = wire

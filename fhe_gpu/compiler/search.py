@@ -10,7 +10,7 @@ from ..params import Parameters
 from ..params.security import RING_SIZES
 from ..progress import shown
 from . import costs
-from .compiled import Compiled
+from .compiled import Compiled, may_be_slim
 from .graph import Node, walk
 from .keys import Demand, key_bytes
 from .layout import candidates, item_placement
@@ -178,6 +178,42 @@ def best_parameters(
     finalists = sorted(found, key=lambda each: each.estimate)[:_FINALISTS]
     finalists = [each.or_slim() for each in finalists]
     return _with_a_spare_level(lowered, min(finalists, key=_with_traced_bootstraps))
+
+
+def refitted(compiled: Compiled, scale_bits: int | None) -> Compiled:
+    """The same network, with its inputs as high as its bootstraps end, which may save the first.
+
+    Args:
+        scale_bits: a smaller scale, whose shorter chain may also have room for another level.
+    """
+    own, lowered, levels = compiled.params, compiled.lowered, compiled.output_levels
+    choices = [own]
+    if scale_bits:
+        choices = [
+            Parameters(depth, scale_bits=scale_bits, bootstrap=True, log_n=own.log_n)
+            for depth in range(own.depth, min(own.depth + 1, NETWORK_DEPTHS[-1]) + 1)
+        ]
+    found = [compiled]
+    for params in choices:
+        with suppress(DepthError):
+            found.append(Compiled.cheapest(lowered, params, levels, compiled.slim, True))
+    return min(found, key=lambda each: each.estimate)
+
+
+def with_a_second_size(compiled: Compiled) -> Compiled:
+    """Short vectors get bootstraps of fewer slots, if that is worth their keys."""
+    params, widest = compiled.params, compiled.bootstrap_slots
+    least = 1
+    while compiled.slim and not may_be_slim(params, least):
+        least *= 2
+    sizes = {max(compiled.circuit.steps[i].slots, least) for i in compiled.checkpoints} - {widest}
+    others = [compiled.with_bootstraps_of(compiled.bits, slots) for slots in sorted(sizes)]
+
+    def price(each: Compiled) -> float:
+        keys = Demand(params).add(each.schedule).all_keys()
+        return each.estimate + _A_KEY_BYTE * key_bytes(params, keys)
+
+    return min(compiled, *others, key=price) if others else compiled
 
 
 def _with_traced_bootstraps(compiled: Compiled) -> float:

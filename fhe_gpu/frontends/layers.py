@@ -17,7 +17,6 @@ from ..compiler import contraction, graph
 from ..compiler.contraction import Contraction, Window, collapsed
 from ..compiler.graph import Node, Operand
 from ..compiler.placement import Shape
-from ..compiler.ranges import Range
 
 _MOST_EXPONENT = 64
 
@@ -265,12 +264,3 @@ def selected(condition: Operand, a: Operand, b: Operand) -> Node:
         if isinstance(x, Node) or np.any(x)
     ]
     return graph.add(*terms) if len(terms) == 2 else terms[0]
-
-
-def log_softmax(x: Node, axis: int) -> Node:
-    """The mean under the softmax is at most log n below the logarithm of the sum."""
-    axis, x = axis % len(x.shape), graph.held(x)
-    shifted = graph.subtract(x, graph.total(graph.multiply(graph.softmax(x, axis), x), (axis,)))
-    below = graph.within(shifted, Range(high=math.log(x.shape[axis]) + 1))
-    total = graph.total(graph.activation(below, np.exp), (axis,))
-    return graph.subtract(shifted, graph.activation(total, np.log))

@@ -70,10 +70,10 @@ def compile(
     if method is not None:
         raise TypeError(f"method is for scikit-learn's estimators, not for {type(model).__name__}")
     bits, by_name = bits or 8, isinstance(samples, Mapping)
-    calibrated = Calibrated(_model_of(model, samples), by_name, pack, parameters)
     may_bootstrap = parameters is None or parameters.bootstrap
     depth = parameters.depth if parameters else search.NETWORK_DEPTHS[-1]
     own = Options(float(margin), bits, bits, may_bootstrap, depth)
+    calibrated = Calibrated(_model_of(model, samples), by_name, pack, parameters, own)
     best = calibrated.built(own, 40)
     if not best.loss <= 2.0**-bits and best.net.parameters.bootstrap and calibrated.has_maxima:
         # Neighbouring pixels mostly differ by a tiny share of the range of their differences.
@@ -91,7 +91,8 @@ def compile(
                 or "Ask for more bits, a smaller margin, or parameters with a larger scale."
             )
         )
-    return within_upload(calibrated.coarsened(best), limit, parameters is None, best.tried)
+    net = calibrated.coarsened(best, may_add_keys=limit is None)
+    return within_upload(net, limit, parameters is None, best.tried)
 
 
 def _model_of(model: Any, samples: object) -> Model:

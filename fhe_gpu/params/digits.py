@@ -1,6 +1,7 @@
 """How key switching cuts the primes into digits."""
 
 import math
+from functools import lru_cache
 
 from ..cost import H100, Blocks
 from .primes import Primes
@@ -51,8 +52,13 @@ def digit_sizes(primes: Primes, digits: Digits) -> list[int]:
 def switching_seconds(log_n: int, primes: Primes, special: Primes, digits: Digits) -> float:
     """The modelled time of a rotation. The card is fixed, so that all machines choose alike."""
     removed = len(special_for(primes, special, digits))
-    up = [(size, len(primes) + removed - size) for size in digit_sizes(primes, digits)]
-    return H100.seconds(typical_batch(log_n).switch_key(up, (removed, len(primes)), parts=2))
+    return _seconds(log_n, len(primes), removed, tuple(digit_sizes(primes, digits)))
+
+
+@lru_cache(maxsize=4096)
+def _seconds(log_n: int, limbs: int, removed: int, sizes: tuple[int, ...]) -> float:
+    up = [(size, limbs + removed - size) for size in sizes]
+    return H100.seconds(typical_batch(log_n).switch_key(up, (removed, limbs), parts=2))
 
 
 def typical_batch(log_n: int) -> Blocks:

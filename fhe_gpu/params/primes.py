@@ -1,7 +1,9 @@
 """The primes that the kernels can work with."""
 
+import bisect
 import itertools
 import math
+import operator
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 
@@ -55,7 +57,10 @@ def descending(log_n: int, below: float = LARGEST, taken: Collection[int] = ()) 
 
 def with_mean_size(log_n: int, bits: float, count: int, taken: Collection[int]) -> Primes:
     """Primes whose first k always multiply to about 2^(k * bits)."""
-    pool = sorted(descending(log_n, taken=taken), key=lambda q: abs(math.log2(q) - bits))
+    primes, reach = usable_primes(log_n), 2 * count + len(taken)
+    middle = bisect.bisect(primes, -(2.0**bits), key=operator.neg)
+    near = (q for q in primes[max(middle - reach, 0) : middle + reach] if q not in taken)
+    pool = sorted(near, key=lambda q: abs(math.log2(q) - bits))
     del pool[2 * count :]
     chosen: list[int] = []
     for k in range(1, count + 1):

@@ -39,6 +39,7 @@ from ..files.pools import ReadPools
 from ..frames.forms import read_forms
 from ..frames.stored import read_labelled
 from ..params import Parameters
+from ..params.access import top_level
 from ..tables import printable
 from .interface import Argument, Interface, Signature, signature_of
 from .preparation import Preparation
@@ -69,7 +70,7 @@ def read_interface(described: dict[str, Any], params: Parameters, pools: ReadPoo
         Argument(
             _text(name),
             read_port(port, params, pools),
-            between("a level", level, 0, params.depth),
+            between("a level", level, 0, top_level(params)),
             None if ends is None else (pools.get(ends[0], "f"), pools.get(ends[1], "f")),
         )
         for name, port, level, ends in described["arguments"]
@@ -147,10 +148,13 @@ def read_program(described: dict[str, Any], interface: Interface, pools: ReadPoo
             raise ValueError("a bootstrap is misplaced")
     circuit = Circuit(builder.steps, tuple(ends), _text(described["steep"]))
     slim, bits = flag("slim", described.get("slim", False)), described.get("bits")
-    if slim and not (chosen and may_be_slim(params, max(circuit.steps[i].slots for i in chosen))):
+    widest = max((circuit.steps[i].slots for i in chosen), default=0)
+    if (few := between("few_slots", described.get("few_slots", 0), 0, widest)) & (few - 1):
+        raise ValueError("few_slots is no power of two")
+    if slim and not (chosen and may_be_slim(params, few or widest)):
         raise ValueError("the bootstraps cannot be slim")
     bits = None if bits is None else between("bits", bits, LEAST_BITS, MOST_BITS)
-    compiled = Compiled(Lowered(circuit, inputs, ports), params, chosen, levels, slim, bits)
+    compiled = Compiled(Lowered(circuit, inputs, ports), params, chosen, levels, slim, bits, few)
     if any(
         level > x.level
         for level, x in zip(compiled.schedule.input_levels, signature.arguments, strict=True)

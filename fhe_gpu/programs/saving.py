@@ -45,6 +45,7 @@ def save_program(
         "bootstraps": compiled.checkpoints,
         "slim": compiled.slim,
         "bits": compiled.bits,
+        "few_slots": compiled.few_slots,
         "steep": steep,
     }
     write_file(file, PROGRAM_KIND, compiled.params, details, pools)

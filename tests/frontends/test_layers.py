@@ -113,9 +113,56 @@ def test_outlying_channels_cost_a_large_convolution_no_level(monkeypatch):
     first.weight.data[0] *= 300
     make = lambda: nn.Sequential(first, nn.ReLU(), nn.Conv2d(6, 4, 3, padding=1))  # noqa: E731
     net, batch, expected = compiled(make, (2, 7, 7), parameters=DEEP)
-    assert net._compiled.circuit.depth == 1 + 2 + 12 + 2
+    assert net._compiled.circuit.depth == 1 + 12 + 2
     largest = abs(expected).max()
     assert precision_bits(net.simulate(batch) / largest, expected / largest) > 8
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "levels"),
+    [
+        (lambda: Function(lambda x, f: f(x * 2 - 5), nn.Conv2d(2, 5, (3, 2), 2, 1)), (2, 7, 6), 1),
+        (lambda: nn.Sequential(nn.Conv2d(1, 3, 1), nn.Conv2d(3, 2, 2)), (1, 6, 6), 1),
+        (lambda: nn.Sequential(nn.Conv2d(4, 4, 3, groups=2), nn.MaxPool2d(2)), (4, 8, 8), 29),
+    ],
+)
+def test_patches_and_pooling_save_a_large_convolution_levels(monkeypatch, make, shape, levels):
+    monkeypatch.setattr(images.Images, "pay", lambda *_: True)
+    net, batch, expected = compiled(make, shape, parameters=DEEP)
+    assert net._compiled.circuit.depth == levels
+    largest = abs(expected).max()
+    assert precision_bits(net.simulate(batch) / largest, expected / largest) > (
+        9 if levels > 12 else 18
+    )
+
+
+def log_softmax(gain):
+    return Function(lambda x: (gain * x + 50).log_softmax(1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "gain", "pack", "levels"), [((10,), 8, 4, 14), ((3, 2, 5), 3, 1, 11)]
+)
+def test_a_log_softmax_is_one_polynomial_and_a_product(shape, gain, pack, levels):
+    model = log_softmax(gain)
+    net, batch, _ = compiled(lambda: model, shape, parameters=insecure(levels), pack=pack)
+    ctx, batch = fhe.Context(net.parameters, "cpu"), batch[:2] * 1
+    batch[1] = 0  # equal scores give the least sum of powers
+    secret = ctx.keygen(net)
+    assert precision_bits(secret.decrypt(net(net.encrypt(ctx, batch))), model(batch).numpy()) > 9
+    batch[1, 0] = 9
+    with pytest.warns(fhe.AccuracyWarning):
+        beyond = net.encrypt(ctx, batch)
+    with pytest.raises((fhe.FHEError, fhe.AccuracyWarning), match=r"range of .* '_log_softmax'"):
+        secret.decrypt(net(beyond))
+
+
+@pytest.mark.parametrize(("depth", "pack"), [(7, 1), (16, 64)])
+def test_a_log_softmax_without_the_levels_or_the_slots_goes_through_a_softmax(depth, pack):
+    params = insecure(depth, bootstrap=True)
+    net, batch, expected = compiled(lambda: log_softmax(8), (10,), parameters=params, pack=pack)
+    assert net._compiled.circuit.depth > 30
+    assert precision_bits(net.simulate(batch), expected) > 7
 
 
 def test_a_clamp_that_no_sample_reached_is_watched():

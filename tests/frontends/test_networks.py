@@ -53,6 +53,35 @@ def test_a_residual_network_with_bootstrapping(device, depth, levels, bootstraps
     assert int(total.split()[3]) <= bootstraps
 
 
+def narrowing():
+    wide = nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.ReLU()
+    narrow = nn.Conv2d(8, 2, 4, 4), nn.ReLU(), nn.Conv2d(2, 2, 1, bias=False), Function(torch.abs)
+    return nn.Sequential(*wide, *narrow)
+
+
+def test_inputs_start_above_the_depth_and_short_vectors_get_smaller_bootstraps(
+    device, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fhe_gpu.compiler.search._A_KEY_BYTE", 0)
+    params = insecure(13, bootstrap=True, scale_bits=35)
+    net, batch, expected = compiled(narrowing, (1, 16, 16), parameters=params)
+    net.save(tmp_path / "net")
+    net = fhe.load(tmp_path / "net", allow_insecure=True)
+    assert net.interface.level == 16
+    assert {step.detail.kind.slots for step in net._compiled.schedule.bootstraps} == {2048, 512}
+    ctx, largest = fhe.Context(params, device), abs(expected).max()
+    found = ctx.keygen(net).decrypt(net(net.encrypt(ctx, batch[:1])))
+    assert precision_bits(found / largest, expected[:1] / largest) > 8
+    assert precision_bits(found / largest, net.simulate(batch[:1]) / largest) > 12
+
+
+def test_the_scale_is_smaller_if_its_noise_is_far_below_the_error_of_the_relus():
+    net, batch, expected = compiled(narrowing, (1, 32, 32))
+    assert (net.parameters.scale_bits, net.parameters.security) == (35, 128)
+    largest = abs(expected).max()
+    assert precision_bits(net.simulate(batch) / largest, expected / largest) > 9
+
+
 def test_parameters_are_secure_and_bootstrap_only_if_needed():
     shallow, deep = compiled(*MODELS["unequal strides"])[0], compiled(residual, (3, 8, 8))[0]
     assert shallow.parameters == fhe.Parameters(3)

@@ -20,6 +20,7 @@ from ..placement import Placement, Shape
 from . import activations
 from .attention import Attention, Heads, recognised
 from .images import Images
+from .log_softmax import log_softmax
 from .pending import Fusion, Pending, reshaping
 from .rows import Rows
 from .softmax import Recipe, softmax
@@ -65,7 +66,7 @@ def fused(
         features = max(x.shape[-1] for x in nodes if x.op == "matmul" or x in outputs)
         rows = Rows.fitting(lengths, outputs[0].shape[0], features, slots)
     fusion, images = (
-        Fusion(options.margin, options.bits, options.depth, rows),
+        Fusion(options.margin, options.bits, options.depth, slots, rows),
         Images(() if rows else nodes, slots),
     )
     fusion.is_periodic |= (has_frames := images.pay(options.may_deepen))
@@ -125,7 +126,9 @@ class _Walker:
             case "linear" if self._images and node in self._images:
                 return self._images.convolved(fusion, x, node)
             case "linear":
-                return fusion.mapped(fusion.settled(x) if self._images else x, detail)
+                if self._images and not self._images.is_shared_out(node.operands[0]):
+                    x = fusion.settled(x)
+                return fusion.mapped(x, detail)
             case "held":
                 return Pending.of(*fusion.held(fusion.settled(x)), shape)
             case "within":
@@ -160,6 +163,8 @@ class _Walker:
                 return activations.power(fusion, x, detail)
             case "softmax":
                 return self._softmax(node, x, others, detail.mask)
+            case "log softmax":
+                return log_softmax(fusion, x, detail.axis)
             case "masked":
                 raise ValueError(
                     f"the layer {node.layer!r} masks with a huge negative number, which only a "

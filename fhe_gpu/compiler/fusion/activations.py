@@ -17,7 +17,7 @@ from .pending import Fusion, Pending
 
 _OUTLYING = 16  # times the median channel
 _LOPSIDED = 16  # times the function's peak, from which an interval is not made symmetric
-_SMOOTH_BITS = 4  # more than those of a ReLU
+SMOOTH_BITS = 4  # more than those of a ReLU
 _LOWER_END_SQUARINGS = 2  # a value below a small lower end is only just outside the interval
 _SPARE_BITS = 3  # that it may gain without another level
 _POINTS = 1001
@@ -98,13 +98,13 @@ def _whole(fusion: Fusion, x: Pending, function: Function, finer: float = 0) -> 
     seen = _peak(function, np.min(ends.low), np.max(ends.high))
     excess = int(math.log2(max(peak / max(seen, 1), 1))) if peak < 1e300 else 0
     try:
-        kinks = kinks_of(function, low, high, 2.0 ** -(fusion.bits + _SMOOTH_BITS))
+        kinks = kinks_of(function, low, high, 2.0 ** -(fusion.bits + SMOOTH_BITS))
 
         def rest(t: Array) -> Array:
             return function(t) - sum(jump * np.maximum(t - place, 0) for place, jump in kinks)
 
         size = _peak(rest, low, high)
-        bits = fusion.bits + _SMOOTH_BITS + excess + finer + math.log2((size or peak) / peak)
+        bits = fusion.bits + SMOOTH_BITS + excess + finer + math.log2((size or peak) / peak)
         poly = fit(rest, low, high, bits)
         if fusion.rows:  # errors add up over the many channels, and spare degrees cost little
             poly = fit(rest, low, high, bits + _SPARE_BITS, 2 ** poly.degree().bit_length() - 1)
@@ -169,7 +169,7 @@ def power(fusion: Fusion, x: Pending, exponent: float) -> Pending:
     is_even = bool((gains == 1).all())
     even = x if is_even else fusion.times(x, 1 / gains)
     ends = float(np.min(low / gains)) / room, float(np.max(high / gains)) * room
-    y = power_between(fusion, even, exponent, *ends, fusion.bits + _SMOOTH_BITS - 1)
+    y = power_between(fusion, even, exponent, *ends, fusion.bits + SMOOTH_BITS - 1)
     return y if is_even else fusion.times(y, gains**exponent)
 
 

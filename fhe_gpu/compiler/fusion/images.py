@@ -8,6 +8,7 @@ picks the true pixels out of the frame, and with it come the stride, the bias an
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from ...backend import Array
 from ...ckks.layout import slots_for
-from ..contraction import Contraction, Convolution, Weight, collapsed, grid
+from ..contraction import Contraction, Convolution, Weight, collapsed, convolution, grid
 from ..graph import Node, View
 from ..placement import Placement, Shape
 from .pending import Fusion, Pending
@@ -66,6 +67,10 @@ def _reads_an_input(x: Node) -> bool:
     )
 
 
+def _only_picks(node: Node) -> bool:
+    return node.op == "linear" and not node.detail.weights and math.prod(node.detail.summed) == 1
+
+
 def _framed_axes(node: Node) -> list[_Axis]:
     """The client splits an input into phases, which makes its image smaller."""
     return [a.in_phases() if _reads_an_input(node.operands[0]) else a for a in _axes(node)]
@@ -75,7 +80,10 @@ class Images:
     def __init__(self, nodes: Sequence[Node], slots: int) -> None:
         self._slots, self._frames = slots, dict[Shape, Shape]()
         self._layers: list[Node] = []
+        self._picked = defaultdict[Node, float](float)
         for node in nodes:
+            for x in node.operands:
+                self._picked[x] += math.prod(node.shape) if _only_picks(node) else math.inf
             axes = _framed_axes(node) if node.op == "linear" else []
             size = tuple(axis.length for axis in axes)
             frame = tuple(map(max, (axis.frame for axis in axes), self._frame(size)))
@@ -85,6 +93,10 @@ class Images:
 
     def __contains__(self, node: Node) -> bool:
         return node in self._layers
+
+    def is_shared_out(self, x: Node) -> bool:
+        """Whether its readers only pick its elements, no more than it has, as pooling's may."""
+        return self._picked[x] <= math.prod(x.shape)
 
     def pay(self, may_deepen: bool) -> bool:
         """For each convolution they take another level, and maybe vectors with room to spare."""
@@ -114,6 +126,8 @@ class Images:
         return Placement.of_fields((1, channels, pixels), fields, self._slots)
 
     def convolved(self, fusion: Fusion, x: Pending, node: Node) -> Pending:
+        if y := self._from_patches(fusion, x, node):
+            return y
         detail, own, (down, across) = node.detail, _axes(node), _framed_axes(node)
         phases = [a.stride // b.stride for a, b in zip(own, (down, across), strict=True)]
         if math.prod(phases) > 1:
@@ -145,6 +159,23 @@ class Images:
             [(whole, Contraction(result.shape, node.shape, (), picks, gain=scale))],
             np.zeros(()),
         )
+
+    def _from_patches(self, fusion: Fusion, x: Pending, node: Node) -> Pending | None:
+        """An input's patches as channels, if they fit one vector. No pixel is then left to pick."""
+        kernel, result = node.detail.weights[0].tensor, self.placement(node.shape)
+        placement = self.placement(shape := (1, kernel[0].size, *node.shape[2:]))
+        is_input = all(source.op == "input" and not term.summed for source, term in x.terms)
+        if not (is_input and result and placement) or placement.vectors * node.detail.groups > 1:
+            return None
+        item, channel, i, j = grid(shape)
+        member, *taps = np.unravel_index(channel, kernel.shape[1:])
+        places = [own[at, tap] for own, at, tap in zip(node.detail.taps, (i, j), taps, strict=True)]
+        index = [p.clip(0, n - 1) for p, n in zip(places, x.shape[2:], strict=True)]
+        valid = tuple(p == q for p, q in zip(places, index, strict=True) if (p != q).any())
+        patches = fusion.mapped(x, Contraction(x.shape, shape, (), (item, member, *index), valid))
+        patches.terms = [fusion.gathered(*pair, placement) for pair in patches.terms]
+        fusion.followers |= {source: result for source, _ in patches.terms}
+        return fusion.mapped(patches, convolution(shape, kernel.reshape(len(kernel), -1), {}, 1))
 
     def _in_its_frame(self, fusion: Fusion, x: Pending) -> tuple[Node, float, list[Array]]:
         """With its scale, and any gains of its channels. Later readers start from there too."""

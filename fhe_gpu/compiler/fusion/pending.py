@@ -82,8 +82,8 @@ class Fusion:
         followers: the placement of whatever is next made from each of these tensors.
     """
 
-    def __init__(self, margin: float, bits: int, depth: int, rows: Rows | None) -> None:
-        self.depth = depth
+    def __init__(self, margin: float, bits: int, depth: int, slots: int, rows: Rows | None) -> None:
+        self.depth, self.slots = depth, slots
         self.margin, self.bits, self.rows, self.layer = margin, bits, rows, ""
         self.is_periodic = rows is not None  # if so, slots with no element must stay zero
         self.placements: dict[Node, Placement] = {}
@@ -220,8 +220,7 @@ class Fusion:
             if self.rows and source.op == "input":
                 source, term = self._in_rows(source, term, placement)
             elif placement and source.op == "input" and not term.summed:
-                source = self.laid_out(source, _flat_index(term, term.shape), placement)
-                term = replace(term, source_shape=term.shape, index=grid(term.shape), valid=())
+                source, term = self.gathered(source, term, placement)
             terms.setdefault(source, []).append(term.scaled(1 / (scale or 1)))
         if self.rows and not strided:
             placement = placement or self.rows.placement(x.shape)
@@ -232,6 +231,13 @@ class Fusion:
         lists = [*terms.values(), *([[]] if like else [])]
         detail = Affine(lists, x.bias / (scale or 1), scale is not None, strided, placement)
         return self.node("affine", [*terms, *([like] if like else [])], x.shape, detail)
+
+    def gathered(
+        self, source: Node, term: Contraction, placement: Placement
+    ) -> tuple[Node, Contraction]:
+        """The client picks an input's elements for a term with no sum, which only weighs them."""
+        own = replace(term, source_shape=term.shape, index=grid(term.shape), valid=())
+        return self.laid_out(source, _flat_index(term, term.shape), placement), own
 
     def clean_placement(self, x: Node) -> Placement | None:
         """If it is known already, and the other slots are sure to be zero."""
@@ -286,7 +292,7 @@ class Fusion:
         if key not in self._laid_out:
             node = self._laid_out[key] = graph.prepared(clear.gathered(source.detail, index))
             node.range = Range.between(-1.0, 1.0) if unit else node.range
-            self.placements[node], self.origins[node] = placement, source
+            self.placements[node], self.origins[node] = placement, self.origins.get(source, source)
         return self._laid_out[key]
 
     def node(self, op: str, operands: Sequence[Node], shape: Shape, detail: object = None) -> Node:

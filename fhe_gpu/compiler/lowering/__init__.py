@@ -112,6 +112,8 @@ class Lowering:
                 return moving.rearranged(x, detail, shape)
             case "sum":
                 return sums.summed(x, *detail)
+            case "product":
+                return algebra.product(x, detail)
             case "variance":
                 return algebra.variance(x, *detail)
             case "concatenate":

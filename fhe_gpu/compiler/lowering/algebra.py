@@ -53,6 +53,15 @@ def multiply(a: Packed, b: Packed, gain: int = 1) -> Packed:
     return product
 
 
+def product(x: Packed, axis: int) -> Packed:
+    """Of values in [-1, 1] that fill their slots, along an axis that stays within each vector."""
+    n, stride = x.placement.shape[axis], x.placement.strides[axis]
+    for bit in range(n.bit_length() - 1):
+        data = x.ready()
+        x = replace(x, data=data * data.rotate(stride << bit), tame=True)
+    return Packed(x.data, x.placement.resized(axis, 1), False, x.interval, tame=True)
+
+
 def variance(x: Packed, axes: tuple[int, ...], ddof: int) -> Packed:
     x, count = spread_out(x).cleaned(), math.prod(x.placement.shape[axis] for axis in axes)
     if x.placement.is_regular and (total := summed(x, axes)).clean:

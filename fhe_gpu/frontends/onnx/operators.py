@@ -190,7 +190,7 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "Attention": products.attention,
     **{op: recurrent(op) for op in ("RNN", "GRU", "LSTM")},
     "Softmax": _over_rows(graph.softmax),
-    "LogSoftmax": _over_rows(layers.log_softmax),
+    "LogSoftmax": _over_rows(graph.log_softmax),
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,

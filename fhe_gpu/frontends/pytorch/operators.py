@@ -240,7 +240,7 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "addmm": _addmm,
     "scaled_dot_product_attention": _attention,
     "_softmax": lambda _, x, axis, half: graph.softmax(x, axis),
-    "_log_softmax": lambda _, x, axis, half: layers.log_softmax(x, axis),
+    "_log_softmax": lambda _, x, axis, half: graph.log_softmax(x, axis),
     "_native_batch_norm_legit_no_training": _batch_norm,
     "_native_batch_norm_legit": _instance_norm,
     "native_layer_norm": _layer_norm,
