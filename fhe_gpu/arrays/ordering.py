@@ -30,6 +30,7 @@ SORT_BITS = 12
 _FINEST_GAP, _FINEST_AT_LARGE_SCALES = 17.0, 24.0  # bits, for whole numbers
 _NOISE_AT_LARGE_SCALES = 2.0**-28
 _FITTED_GAP = 18.0  # bits, the most that Remez's exchange is given
+_FINE_GAP = 9.0  # bits, from where imaginary noise within the margin could explode in a sign
 _MARGIN = 2.0**-7  # of the radius: an operand's error beyond this decides too many signs
 _NOISE, _MERGED_NOISE = 4.0, 24.0
 
@@ -71,7 +72,13 @@ def signs(
         x, radii = x * (1 / radii), 1.0
     polynomials[0] = Chebyshev(polynomials[0].coef, domain=[-radii, radii])
     composition = Composition(
-        what, polynomials, Interval(low, 1), steep=True, claim=what, merges=merges
+        what,
+        polynomials,
+        Interval(low, 1),
+        steep=True,
+        claim=what,
+        merges=merges,
+        real=gap_bits >= _FINE_GAP,
     )
     return EncryptedArray(graph.composed(x._node, composition))
 

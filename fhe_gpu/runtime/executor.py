@@ -97,7 +97,7 @@ class Executor:
             case "rotate":
                 return x.rotate(detail)
             case "conjugate":
-                return x.conj()
+                return _conjugate(x)
             case "real":
                 return x.real
             case "take":
@@ -176,6 +176,12 @@ def _at(versions: dict[int, Ciphertext], level: int | None) -> Ciphertext:
     if level not in versions:
         versions[level] = versions[min(n for n in versions if n > level)].at_level(level)
     return versions[level]
+
+
+def _conjugate(x: Ciphertext) -> Ciphertext:
+    """Of real values too, whose noise has an imaginary part."""
+    layout = layout_of(x)
+    return with_layout(with_layout(x, layout._replace(is_complex=True)).conj(), layout)
 
 
 def _take(x: Ciphertext, indices: Array) -> Ciphertext:

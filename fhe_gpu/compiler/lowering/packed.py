@@ -91,7 +91,7 @@ class Packed:
         return self.having(self.ready() * self.constant(1.0), True, self.interval)
 
     def composed(self, composition: Composition) -> Packed:
-        what, (first, *rest), result, steep, claim, clean, more, _ = composition
+        what, (first, *rest), result, steep, claim, clean, more, _, real = composition
         builder, (offset, factor) = self.data.builder, first.mapparms()
         builder.steep = builder.steep or (what if steep else "")
         stays_tame = self.tame and (offset, factor) == (0, 1) and result.radius <= 1
@@ -101,7 +101,10 @@ class Packed:
             # Beyond the interval, the alarm grows at least as fast as the polynomial's error.
             squarings = _STEEP_SQUARINGS if steep else (first.degree() - 1).bit_length() + more
             x.ready().then("watch", Watch(claim, squarings))
-        data = (x.data if claim and first.degree() > 1 else x.ready()).polynomial(first)
+        data = x.data if claim and first.degree() > 1 else x.ready()
+        data = data.polynomial(first / 2 if real else first)
+        if real:
+            data = data + data.then("conjugate")
         for poly in rest:
             data = data.then("checkpoint", Checkpoint(UNIT)).polynomial(poly)
         if stays_tame:
