@@ -17,15 +17,18 @@ def model(x, bias):
 
 
 def run(plan, function, device, *values, **options):
-    """With the keys that were used, by step and at their highest level."""
+    """With the keys that were used, by step and at their highest level.
+
+    Only a bootstrap composes steps, when it derives its aggregated keys.
+    """
     ctx, used, route = fhe.Context(plan.parameters, device, progress=False), {}, PublicKeys.route
     secret = ctx.keygen(plan)
 
     def spy(keys, steps, slots, level):
         found = route(keys, steps, slots, level)
-        assert len(found) <= 1
-        if found:
-            used[steps % ctx.slots] = max(level, used.get(steps % ctx.slots, 0))
+        assert len(found) <= 1 or (plan.bootstraps and level > plan.parameters.depth)
+        for step in (step for step, key in keys.rotations.items() if any(key is x for x in found)):
+            used[step] = max(level, used.get(step, 0))
         return found
 
     with mock.patch.object(PublicKeys, "route", spy):
