@@ -15,6 +15,7 @@ from .machine import Machine, machine_of
 from .weights import Weights, weight_bytes
 
 _MOST_AT_ONCE = 8  # items
+_SHARE_FOR_COPIES = 1 / 8  # of the device's memory
 _FEW_STEPS = 3  # these keep the device busy for longer than the host needs to launch them
 
 
@@ -38,8 +39,10 @@ class Runner:
         self, machine: Machine, inputs: Sequence[Ciphertext], items: int
     ) -> tuple[list[Ciphertext], list[Alarm]]:
         """Each item's vectors are together, in the inputs and in the outputs."""
-        # A graph would keep all the weights that it has seen.
+        # A graph would keep all the weights that it has seen, and a copy of the inputs.
         fits = self.weight_bytes <= _weights(machine, self._owner, self._budget).budget
+        copied = sum(x.nbytes for x in inputs) * min(_MOST_AT_ONCE / items, 1)
+        fits &= copied <= _SHARE_FOR_COPIES * machine.evaluator.backend.memory_bytes
         run, parts = self._replayed if fits else self._direct, []
         for first in range(0, items, _MOST_AT_ONCE):
             count = min(_MOST_AT_ONCE, items - first)

@@ -170,6 +170,16 @@ def test_key_sets_share_the_weights_within_a_budget(device, budget, rng):
     assert store.nbytes <= (np.inf if budget is None else plan.weight_memory)
 
 
+@pytest.mark.parametrize(("inputs_that_fit", "graphs"), [(100, 1), (4, 0)])
+def test_large_inputs_are_not_copied_into_a_graph(device, inputs_that_fit, graphs):
+    plan, values = fhe.plan(lambda x: x * x + x, (16,)), W16
+    ctx, secret = keyed(plan, device)
+    x, backend = plan.encrypt(ctx, values), ctx._evaluator.backend
+    with mock.patch.multiple(backend, replays=True, memory_bytes=inputs_that_fit * x.nbytes):
+        assert precision_bits(secret.decrypt(plan(x)), values**2 + values) > 20
+    assert sum(map(len, ctx._evaluator.graphs.values())) == graphs
+
+
 def test_weights_go_with_their_program_and_do_not_keep_a_context(device):
     plan = fhe.plan(lambda x: x @ W, (24,))
     gc.collect()
