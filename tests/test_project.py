@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import json
 import re
 import shutil
 import subprocess
@@ -199,6 +200,14 @@ NOTEBOOKS = [
     pytest.param(path, id=path.name, marks=[pytest.mark.gpu] * (path.stem in FOR_A_GPU))
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda x: x.name)
+def test_notebooks_are_stored_with_their_outputs_and_stand_alone(path):
+    cells = [x for x in json.loads(path.read_text("utf-8"))["cells"] if x["cell_type"] == "code"]
+    assert [x["execution_count"] for x in cells] == list(range(1, len(cells) + 1))
+    assert any(x["outputs"] for x in cells)
+    assert not any("benchmarks" in line for x in cells for line in x["source"])
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS)
