@@ -15,7 +15,7 @@ ON_THE_GPU = [
     *("service", "arrays", "plans", "networks", "aes", "ablation", "calibration", "cards", "gemm"),
     *("functions", "serving", "parties", "tables", "estimators", "pretrained"),
 ]
-ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "uploads", "federated"]
+ON_THE_CPU = ["cpu", "files", "scoring", "model", "accuracy", "federated"]
 
 
 def main() -> None:

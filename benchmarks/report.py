@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("accuracy", "performance", "comparison", "uploads")),
-    ROOT / "docs/multiparty.md",
+    *(ROOT / f"docs/{name}.md" for name in ("multiparty", "estimators")),
 ]
 
 
@@ -110,6 +110,14 @@ def _headlines() -> str:
                 f"{read('networks')['ResNet-20, alone']['batch 1, ms each'] / 1000:.2f} s",
                 "",
             ],
+            *(
+                [title, f"{read('pretrained')[name]['s each']:.2f} s", ""]
+                for name, title in [
+                    ("ResNet-18", "ResNet-18 on one image of 224 x 224"),
+                    ("DistilBERT, 128 tokens", "DistilBERT on 128 tokens"),
+                    ("BERT-base", "BERT-base on 128 tokens"),
+                ]
+            ),
             [
                 "An encrypted 4,096 x 768 matrix times a plain 768 x 768, in a smaller ring",
                 f"{read('plans')['4,096 x 768 times a plain 768 x 768']['ms']:.1f} ms",
@@ -191,6 +199,31 @@ def _bootstrap_details() -> str:
     return _list({"batches": batches, "1,000 in a row": default["1,000 in a row"]} | starts)
 
 
+def _pretrained() -> str:
+    """Each model with the measure of agreement that suits its output."""
+    rows = read("pretrained")
+
+    def agreement(name: str, row: dict[str, Any]) -> str:
+        if name in ("BERT-base", "MiniLM"):
+            return f"a cosine of {row['least cosine']} or more"
+        if "GPT" in name:
+            return f"a KL divergence of {row['largest KL divergence']} or less"
+        return f"the clear class on {row['same top entry']}"
+
+    results = [
+        [name, row.get("s each", ""), agreement(name, row), row["largest error"]]
+        for name, row in rows.items()
+    ]
+    titles = ["Model", "s each", "Beside the clear model", "Largest error"]
+    return (
+        _table(titles, results) + "\n\n" + _grid("Model", rows, "^(compile|GPU|weights, G|up|qu)")
+    )
+
+
+def _limited() -> dict[str, Any]:
+    return {name: row for name, row in read("serving").items() if "local, ms" in row}
+
+
 def _what_if() -> str:
     rows = {
         f"{name}, {title.rpartition(' ')[2]}": {
@@ -254,7 +287,17 @@ TABLES: dict[str, Callable[[], str]] = {
     "many rows": lambda: _grid("ms", read("gemm")["many rows"]),
     "few rows": lambda: _grid("ms", read("gemm")["few rows"]),
     "files": lambda: _grid("", read("files"), turned=True),
-    "uploads": lambda: _grid("", read("uploads")),
+    "pretrained": _pretrained,
+    "stages": lambda: _grid("Modelled", read("pretrained"), "^modelled s|%$"),
+    "tables": lambda: _grid("", read("tables"), "^(ms|uploaded|bits|clear)"),
+    "estimators": lambda: _grid("", read("estimators")),
+    "uploads": lambda: _grid("", _limited(), "^(upload|keys|deriving|local|same)"),
+    "serving": lambda: (
+        _grid("", {k: x for k, x in _limited().items() if "over HTTP, ms" in x}, "^making|, ms$")
+        + "\n\n"
+        + _list({"16 clients": read("serving")["16 clients"]})
+    ),
+    "parties": lambda: _list(read("parties")),
     "federated": lambda: _grid("Wall / processor time", read("federated"), turned=True),
     "service": lambda: _list(read("service")),
     "model": lambda: (

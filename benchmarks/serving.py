@@ -24,7 +24,6 @@ from fhe_gpu.ckks.access import evaluator_of
 from fhe_gpu.serving.protocol import write_message
 
 from .turns import gpu, in_turns
-from .uploads import network, title
 
 # Each network's limits in MiB, and its count of inputs. The second limit is also served.
 LIMITS = {"ResNet-20": ((None, 1024, 512), 20), "DistilBERT": ((None, 1536), 4)}
@@ -37,6 +36,24 @@ def measure(data: Path) -> dict[str, Any]:
         for limit in limits
     }
     return in_turns(jobs | {"16 clients": partial(crowd, data, "784-128-10")})
+
+
+def title(name: str, limit: int | None) -> str:
+    return f"{name}, {f'{limit:,} MiB' if limit else 'no limit'}"
+
+
+def network(data: Path, name: str) -> tuple[Any, Any, Any]:
+    """The model, its samples, and other inputs. A text has 32 tokens."""
+    from . import models
+
+    if name == "ResNet-20":
+        images = models.cifar(data)
+        return models.resnet(data, 20), images[:300], images[300:]
+    if name == "DistilBERT":
+        from . import hub
+
+        return hub.model(hub.DISTILBERT), *hub.texts(data, hub.DISTILBERT, 32, 20)
+    return models.mnist(data)[:3]
 
 
 def limited(
