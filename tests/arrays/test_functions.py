@@ -47,13 +47,25 @@ def test_smooth_functions_and_their_sums(deep, function, exact, interval, levels
     assert abs(secret.decrypt(y.sum()) - exact(values).sum()) < 301 * largest * 2**-16
 
 
+def with_noise(ctx, secret, values, noise):
+    """Encrypted small and scaled up, which scales the noise, imaginary part and all."""
+    gain = round(noise / abs(secret.decrypt(fhe.array(ctx, values)) - values).max())
+    return (fhe.array(ctx, values / gain, interval=(-1, 1)) * gain).within(-1, 1)
+
+
 def test_a_sign_withstands_noise_as_large_as_its_gap(device):
     ctx = fhe.Context(insecure(24), device)
     secret, values = ctx.keygen(), np.r_[-0.9:-0.1:256j, 0.1:0.9:256j]
-    noise = abs(secret.decrypt(fhe.array(ctx, values)) - values).max()
-    gain = round(2.0**-11 / noise)
-    x = (fhe.array(ctx, values / gain, interval=(-1, 1)) * gain).within(-1, 1)
+    x = with_noise(ctx, secret, values, 2.0**-11)
     assert precision_bits(secret.decrypt(functions.sign(x, bits=14)), np.sign(values)) > 14
+
+
+def test_a_sort_of_near_ties_withstands_noise_as_large_as_its_gap(refreshing, rng):
+    ctx, secret = refreshing
+    spreads = 2.0 ** -rng.integers(6, 16, (64, 1))
+    values = rng.choice([-0.8, 0.8], (64, 4)) + rng.normal(size=(64, 4)) * spreads
+    x = with_noise(ctx, secret, values, 2.0**-13)
+    assert precision_bits(secret.decrypt(np.sort(x)), np.sort(values)) > 11
 
 
 def test_precision_is_as_asked_and_padding_stays_inside(deep):

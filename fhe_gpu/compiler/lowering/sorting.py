@@ -92,7 +92,7 @@ class _Network(NamedTuple):
 
     def one_round(self, x: Wire, pairs: _Round) -> Wire:
         difference = x - pairs.ahead(x)
-        swaps = self._is_positive(self._masked(difference, pairs.order * pairs.leads))
+        swaps = self._is_positive(self._masked(difference, pairs.order / 2 * pairs.leads))
         return self._added(x, pairs.moving(self._masked(difference, pairs.leads) * swaps))
 
     def two_rounds(self, x: Wire, down: _Round, across: _Round) -> Wire:
@@ -101,10 +101,10 @@ class _Network(NamedTuple):
         c_uv says whether x_u0 and x_v1 are out of order, should they come to share a row. The
         result is a mean over the outcomes, so a near tie mixes only values that are near.
         """
-        top, left, order = down.leads, across.leads, across.order
+        top, left, order = down.leads, across.leads, across.order / 2
         x_10, x_01, before = down.ahead(x), across.ahead(x), across.behind(x)
         in_columns, in_rows = x - x_10, x - x_01
-        columns = self._masked(in_columns, down.order * top)
+        columns = self._masked(in_columns, down.order / 2 * top)
         # In the second half, the left column holds c_00 and c_11, and the right c_01 and c_10.
         rows = (
             self._masked(in_rows, order * left, 1)
@@ -130,7 +130,9 @@ class _Network(NamedTuple):
         first = down.moving(self._masked(in_columns, top) * swaps)
         return self._added(x, first + across.moving(upper + down.behind(lower)))
 
-    def _is_positive(self, x: Wire) -> Wire:
+    def _is_positive(self, halves: Wire) -> Wire:
+        """Of twice their real part, since a sign blows up imaginary noise as large as its gap."""
+        x = halves + halves.then("conjugate")
         *first, last = self.polynomials
         for poly in [*first, (last + 1) / 2]:
             x = _ready(x).polynomial(poly)
