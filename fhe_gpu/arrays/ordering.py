@@ -30,7 +30,6 @@ SORT_BITS = 12
 _FINEST_GAP, _FINEST_AT_LARGE_SCALES = 17.0, 24.0  # bits, for whole numbers
 _NOISE_AT_LARGE_SCALES = 2.0**-28
 _FITTED_GAP = 18.0  # bits, the most that Remez's exchange is given
-_FINE_GAP = 9.0  # bits, from where imaginary noise within the margin could explode in a sign
 _MARGIN = 2.0**-7  # of the radius: an operand's error beyond this decides too many signs
 _NOISE, _MERGED_NOISE = 4.0, 24.0
 
@@ -78,7 +77,7 @@ def signs(
         steep=True,
         claim=what,
         merges=merges,
-        real=gap_bits >= _FINE_GAP,
+        real=len(polynomials) > 1,
     )
     return EncryptedArray(graph.composed(x._node, composition))
 

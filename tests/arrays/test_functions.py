@@ -60,10 +60,17 @@ def test_a_sign_withstands_noise_as_large_as_its_gap(device):
     assert precision_bits(secret.decrypt(functions.sign(x, bits=14)), np.sign(values)) > 14
 
 
+def test_a_coarse_sign_leaks_no_noise_into_what_shares_its_bootstrap(refreshing, rng):
+    ctx, secret = refreshing
+    values = rng.uniform(-1, 1, 512) * 2.0 ** -rng.integers(1, 17, 512)
+    y = functions.relu(with_noise(ctx, secret, values, 2.0**-14), bits=8)
+    assert precision_bits(secret.decrypt(y), np.maximum(values, 0)) > 11
+
+
 def test_a_sort_of_near_ties_withstands_noise_as_large_as_its_gap(refreshing, rng):
     ctx, secret = refreshing
-    spreads = 2.0 ** -rng.integers(6, 16, (64, 1))
-    values = rng.choice([-0.8, 0.8], (64, 4)) + rng.normal(size=(64, 4)) * spreads
+    spreads = 2.0 ** -rng.integers(10, 15, (256, 1))
+    values = rng.choice([-0.8, 0.8], (256, 4)) + rng.normal(size=(256, 4)) * spreads
     x = with_noise(ctx, secret, values, 2.0**-13)
     assert precision_bits(secret.decrypt(np.sort(x)), np.sort(values)) > 11
 
