@@ -81,6 +81,14 @@ def test_a_plan_with_its_files(device):
         plan(fhe.table(ctx, other[names], {"age": (0, 99), "income": (0, 3e5)}), extra)
 
 
+def test_a_summary_gives_the_errors_of_results_and_not_of_their_hidden_sums():
+    def results(people, bonus):
+        return people.corr(), bonus * 0.3
+
+    plan = fhe.plan(results, patients()[["age", "income"]], np.linspace(0, 1, 61), intervals={})
+    assert plan.summary().endswith(f"estimated error unknown, {plan.error[1]:.2g}")
+
+
 def test_eager_order_statistics_bootstrap(device):
     ctx = fhe.Context(insecure(13, bootstrap=True), device)
     secret, frame = ctx.keygen(), pd.DataFrame({"n": [2, 0, 1, 2]})
