@@ -6,7 +6,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,14 +81,16 @@ class Function:
         ]
         self.names, shapes, self._stated, self._whole = map(list, zip(*parts, strict=True))
         self._fn = partial(_on_tables, fn, self.forms) if self.forms else fn
-        self._given = [_argument(x) for x in shapes]
+        with _frames_as_arrays(shapes):
+            self._given = [_argument(x) for x in shapes]
         if len({values is None for _, values in self._given}) > 1:
             raise TypeError("give sample values for all the arguments or for none")
         self.samples = None if self._given[0][1] is None else [values for _, values in self._given]
         self._ends = self._inferred(off_zero=False)
         try:
             if self.samples is not None and any(ends is None for ends in self._stated):
-                self._fn(*map(EncryptedArray, self._inputs(self._ends)))
+                with _frames_as_arrays(shapes):
+                    self._fn(*map(EncryptedArray, self._inputs(self._ends)))
         except ValueError:  # such as a divisor that may be zero
             self._ends = self._inferred(off_zero=True)
         self.has_ranges = all(ends is not None for ends in self._ends)
@@ -197,6 +199,18 @@ class Function:
                         f"{node.detail.what} expects values in {known}, but gets {found}"
                     )
         return [sizes[node] for node in trace.outputs], list(dict.fromkeys(problems))
+
+
+@contextmanager
+def _frames_as_arrays(shapes: Sequence[Any]) -> Iterator[None]:
+    """What a table has and an array lacks, such as names or missing values, gets the cure."""
+    try:
+        yield
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        if any(is_instance(x, "pandas", "DataFrame") for x in shapes):
+            cause = str(error).rstrip(".")
+            error.args = (f"{cause}. To plan a frame as a table, pass intervals={{}}.",)
+        raise
 
 
 def _schemas(

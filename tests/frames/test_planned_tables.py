@@ -89,6 +89,22 @@ def test_a_summary_gives_the_errors_of_results_and_not_of_their_hidden_sums():
     assert plan.summary().endswith(f"estimated error unknown, {plan.error[1]:.2g}")
 
 
+@pytest.mark.parametrize(
+    ("second", "function"),
+    [
+        ([1, None], lambda t: t.mean()),
+        (pd.Categorical(["x", "y"]), lambda t: t.a.mean()),
+        ([1, 3], lambda t: t.corr()),
+        ([1, 3], lambda t: t["b"].sum()),
+    ],
+)
+def test_a_frame_that_fails_as_an_array_is_told_how_to_be_a_table(second, function):
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": second})
+    with pytest.raises(Exception, match=r"as a table, pass intervals=\{\}"):
+        fhe.plan(function, frame)
+    require_same(fhe.plan(function, frame, intervals={}).result, function(frame), atol=1e-4)
+
+
 def test_eager_order_statistics_bootstrap(device):
     ctx = fhe.Context(insecure(13, bootstrap=True), device)
     secret, frame = ctx.keygen(), pd.DataFrame({"n": [2, 0, 1, 2]})
