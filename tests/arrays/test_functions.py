@@ -67,6 +67,15 @@ def test_a_coarse_sign_leaks_no_noise_into_what_shares_its_bootstrap(refreshing,
     assert precision_bits(secret.decrypt(y), np.maximum(values, 0)) > 11
 
 
+def test_ties_leak_no_noise_into_what_shares_a_later_bootstrap(device):
+    ctx = fhe.Context(insecure(16, bootstrap=True, scale_bits=35), device)
+    secret, values = ctx.keygen(), np.outer([0, 0.5], np.resize([1, -1], 2048))
+    y = functions.sign(fhe.array(ctx, values, interval=(-1, 1)))
+    for _ in range(8):
+        y = y * np.full(2048, 0.99)
+    assert precision_bits(secret.decrypt(y)[1], np.sign(values[1]) * 0.99**8) > 16.5
+
+
 def test_a_sort_of_near_ties_withstands_noise_as_large_as_its_gap(refreshing, rng):
     ctx, secret = refreshing
     spreads = 2.0 ** -rng.integers(10, 15, (256, 1))

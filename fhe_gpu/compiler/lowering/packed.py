@@ -102,11 +102,11 @@ class Packed:
             squarings = _STEEP_SQUARINGS if steep else (first.degree() - 1).bit_length() + more
             x.ready().then("watch", Watch(claim, squarings))
         data = x.data if claim and first.degree() > 1 else x.ready()
-        data = data.polynomial(first / 2 if real else first)
-        if real:
-            data = data + data.then("conjugate")
-        for poly in rest:
-            data = data.then("checkpoint", Checkpoint(UNIT)).polynomial(poly)
+        for i, poly in enumerate([first, *rest]):
+            data = data.then("checkpoint", Checkpoint(UNIT)) if i else data
+            data = data.polynomial(poly / 2 if i in real else poly)
+            if i in real:
+                data = data + data.then("conjugate")
         if stays_tame:
             clean = clean and self.clean and not rest
             if clean and not self.placement.is_full and abs(at_zero := first(0).item()) > 0:
