@@ -62,28 +62,22 @@ def signs(
     gap_bits: float,
     error_bits: float,
     low: float,
-    merges: bool | None = None,
+    merges: bool = False,
 ) -> EncryptedArray:
-    """1 for positive values, and ``low`` for negative ones.
-
-    Args:
-        merges: for a sign that only multiplies x, which is small wherever the sign magnifies
-            noise: whether the product shares its last levels.
-    """
+    """1 for positive values, and ``low`` for negative ones."""
     polynomials, radii = _stages(gap_bits, error_bits), _radii(x)
     polynomials[-1] = polynomials[-1] * ((1 - low) / 2) + (1 + low) / 2
     if np.ndim(radii):
         x, radii = x * (1 / radii), 1.0
     polynomials[0] = Chebyshev(polynomials[0].coef, domain=[-radii, radii])
-    last = len(polynomials) - 1
     composition = Composition(
         what,
         polynomials,
         Interval(low, 1),
         steep=True,
         claim=what,
-        merges=bool(merges),
-        real=() if not last else (0, last) if merges is None else (0,),
+        merges=merges,
+        real=len(polynomials) > 1,
     )
     return EncryptedArray(graph.composed(x._node, composition))
 

@@ -78,7 +78,7 @@ class Composition(NamedTuple):
     clean: bool = False  # it must leave zeros where there is no element
     squarings: int = 0  # that its alarm takes, beyond those of its degree
     merges: bool = False  # only a product reads this sign, and may share its last levels
-    real: tuple[int, ...] = ()  # the polynomials whose results lose their imaginary noise
+    real: bool = False  # the first and last polynomials' results lose their imaginary noise
 
 
 class Stated(NamedTuple):

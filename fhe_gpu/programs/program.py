@@ -244,7 +244,7 @@ class Program:
         results: list[Any] = []  # a statistic's error is not that of the sums that it holds
         nests.replaced(Output | nests.Branch, results.append, self._structure)
         errors = (self._errors[x.number] if isinstance(x, Output) else None for x in results)
-        error = ", ".join("unknown" if e is None else f"{e:.2g}" for e in errors)
+        error = ", ".join("unknown" if e is None else f"{e:.2g}" for e in errors) or "unknown"
         preparation = self.interface._signature.preparation
         tables = (
             [" x ".join(f"{n:,}" for n in x.shape) for x in preparation.tables]

@@ -87,6 +87,9 @@ def test_a_summary_gives_the_errors_of_results_and_not_of_their_hidden_sums():
 
     plan = fhe.plan(results, patients()[["age", "income"]], np.linspace(0, 1, 61), intervals={})
     assert plan.summary().endswith(f"estimated error unknown, {plan.error[1]:.2g}")
+    kept = []
+    plan = fhe.plan(lambda x: kept.append(x * x), (4,), interval=(-1, 1))
+    assert plan.summary().endswith("estimated error unknown")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ class Packed:
         return self.having(self.ready() * self.constant(1.0), True, self.interval)
 
     def composed(self, composition: Composition) -> Packed:
-        what, (first, *rest), result, steep, claim, clean, more, _, real = composition
+        what, (first, *rest), result, steep, claim, clean, more, merges, real = composition
         builder, (offset, factor) = self.data.builder, first.mapparms()
         builder.steep = builder.steep or (what if steep else "")
         stays_tame = self.tame and (offset, factor) == (0, 1) and result.radius <= 1
@@ -104,9 +104,12 @@ class Packed:
         data = x.data if claim and first.degree() > 1 else x.ready()
         for i, poly in enumerate([first, *rest]):
             data = data.then("checkpoint", Checkpoint(UNIT)) if i else data
-            data = data.polynomial(poly / 2 if i in real else poly)
-            if i in real:
-                data = data + data.then("conjugate")
+            # A sign that merges must end in its polynomial. Its factor is small where it is steep.
+            if real and (i == 0 or (i == len(rest) and not merges)):
+                half = data.polynomial(poly / 2)
+                data = half + half.then("conjugate")
+            else:
+                data = data.polynomial(poly)
         if stays_tame:
             clean = clean and self.clean and not rest
             if clean and not self.placement.is_full and abs(at_zero := first(0).item()) > 0:

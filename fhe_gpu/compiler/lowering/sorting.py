@@ -35,7 +35,7 @@ def sort(
     if n < slots_for(n):
         data = data + Constant(padded, 1.0 * (index >= n))  # the padding sorts last
     rounds = [
-        _Round(gap * padded.strides[axis], (index & gap) == 0, np.where(index & size, -1, 1))
+        _Round(gap * padded.strides[axis], (index & gap) == 0, np.where(index & size, -0.5, 0.5))
         for size, gap in _sizes_and_gaps(slots_for(n))
     ]
     # Two vectors of half the slots would need EvalMod twice. Shorter ones share it anyway.
@@ -62,7 +62,7 @@ def _ready(x: Wire) -> Wire:
 class _Round(NamedTuple):
     distance: int  # in slots, between the two of a pair
     leads: Array  # true for the first of each pair
-    order: Array  # 1 where a pair is to ascend, and -1 where it is to descend
+    order: Array  # 1/2 where a pair is to ascend, and -1/2 where it is to descend
 
     def ahead(self, x: Wire) -> Wire:
         """The second of each pair, in the place of the first."""
@@ -92,7 +92,7 @@ class _Network(NamedTuple):
 
     def one_round(self, x: Wire, pairs: _Round) -> Wire:
         difference = x - pairs.ahead(x)
-        swaps = self._is_positive(self._masked(difference, pairs.order / 2 * pairs.leads))
+        swaps = self._is_positive(self._masked(difference, pairs.order * pairs.leads))
         return self._added(x, pairs.moving(self._masked(difference, pairs.leads) * swaps))
 
     def two_rounds(self, x: Wire, down: _Round, across: _Round) -> Wire:
@@ -101,10 +101,10 @@ class _Network(NamedTuple):
         c_uv says whether x_u0 and x_v1 are out of order, should they come to share a row. The
         result is a mean over the outcomes, so a near tie mixes only values that are near.
         """
-        top, left, order = down.leads, across.leads, across.order / 2
+        top, left, order = down.leads, across.leads, across.order
         x_10, x_01, before = down.ahead(x), across.ahead(x), across.behind(x)
         in_columns, in_rows = x - x_10, x - x_01
-        columns = self._masked(in_columns, down.order / 2 * top)
+        columns = self._masked(in_columns, down.order * top)
         # In the second half, the left column holds c_00 and c_11, and the right c_01 and c_10.
         rows = (
             self._masked(in_rows, order * left, 1)
@@ -131,7 +131,7 @@ class _Network(NamedTuple):
         return self._added(x, first + across.moving(upper + down.behind(lower)))
 
     def _is_positive(self, halves: Wire) -> Wire:
-        """Of twice their real part, since a sign blows up imaginary noise as large as its gap."""
+        """Of half the differences. Adding conjugates drops the imaginary noise, which explodes."""
         x = halves + halves.then("conjugate")
         *first, last = self.polynomials
         for poly in [*first, (last + 1) / 2]:
