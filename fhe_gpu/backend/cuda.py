@@ -72,7 +72,7 @@ class CudaBackend(Backend):
         self._fp64_fill = tuning.fp64_fill
         self._index = card.ordinal
         # What lasts has a pool of its own, so that it pins none of the blocks that come and go.
-        self._pool, self._lasting = Pool(cupy), Pool(cupy)
+        self._pool, self._lasting = Pool(cupy, card.ordinal), Pool(cupy, card.ordinal)
         self._key_pools = weakref.WeakSet[Pool]()
         self._lock = threading.RLock()
         self._outer_devices: list[int] = []

@@ -19,7 +19,7 @@ class KeyMemory:
     def __init__(
         self, cupy: Any, device: int, n: int, allowance: int | None, make_room: Callable[[], None]
     ) -> None:
-        self.pool = Pool(cupy)
+        self.pool = Pool(cupy, device)
         self._cupy, self._device, self._n, self._make_room = cupy, device, n, make_room
         self._room = math.inf if allowance is None else allowance
 

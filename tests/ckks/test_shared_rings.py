@@ -11,6 +11,7 @@ import pytest
 from support import insecure, precision_bits
 
 import fhe_gpu as fhe
+from fhe_gpu.backend.pool import _Block
 from fhe_gpu.circuits import linear
 from fhe_gpu.ckks.access import evaluator_of
 
@@ -86,6 +87,22 @@ def test_a_clients_keys_go_back_to_the_driver():
     assert all(block.memory is not None for block in blocks)
     del ctx, secret
     assert [block.memory for block in blocks] == [None] * len(blocks)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shares_a_ring", [True, False])
+@pytest.mark.parametrize("in_a_cycle", [False, True])
+def test_clients_that_come_and_go_leave_no_blocks(shares_a_ring, in_a_cycle):
+    server, counts = fhe.Context(insecure(2 if shares_a_ring else 1), "cuda"), []
+    for _ in range(8):
+        ctx, secret = client(server.device)
+        (ctx.encrypt([1, 2]) ** 2).rotate(1)
+        owner = [ctx, secret]
+        owner.append(owner if in_a_cycle else None)
+        del ctx, secret, owner
+        gc.collect()
+        counts.append(sum(type(each) is _Block for each in gc.get_objects()))
+    assert 0 < counts[-1] <= counts[2]
 
 
 def test_a_rings_cache_goes_with_its_owner_or_with_the_last_context(device):
