@@ -130,7 +130,8 @@ struct ProductRowsArguments {
   Indices digits, parts;
   bool on_tensor_cores;
 };
-bool fits_product_rows(const Device&, int digits, int parts);
+// Whether it fits, and is faster than its three steps.
+bool prefers_product_rows(const Device&, int log_n, int items, int digits, int parts);
 void launch_product_rows(Device&, const ProductRowsArguments&);
 
 // KLSS's conversion of the sums x back from `width` auxiliary primes, and ModDown's conversion from

@@ -330,7 +330,12 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
-bool fits_product_rows(const Device& device, int digits, int parts) {
+bool prefers_product_rows(const Device& device, int log_n, int items, int digits, int parts) {
+  // A block's product takes as long for one item as for four, so it needs enough row tiles to pay.
+  // Small rings gain more from the launches that it saves.
+  constexpr int kFewestTiles = 40;
+  const int blocks = (items + kItems - 1) / kItems;
+  if (log_n > 15 && items * (digits + parts) < kFewestTiles * blocks) return false;
   return digits <= kMostDigits && parts <= kMostParts &&
          digits * parts * kWarps <= kKeyCopies * kThreads &&
          std::size_t(Layout(digits, parts).words()) <= device.max_shared_words;

@@ -209,7 +209,7 @@ void Ring::switch_key_klss(const Conversion& up, const Basis& basis, const Conve
   const View switched = inverse_rows(up.sources, last_part(a), last_part(b), out.items, 1, scratch);
   convert_columns(up, raised, switched, b.data ? Form::HalfDoneMontgomery : Form::HalfDone);
   // The key product, between row passes.
-  const bool in_one = fits_product_rows(device, digits.size, parts.size);
+  const bool in_one = prefers_product_rows(device, log_n, out.items, digits.size, parts.size);
   if (in_one) {
     launch_product_rows(device, {tables_, basis.on_device.data.get(), sums, raised, key, digits,
                                  parts, on_tensor_cores});

@@ -63,6 +63,13 @@ def test_a_multiply_of_neos_shape_is_six_launches(target, rng):
         assert launches == 6 or card_of(target).shared_memory < 227 << 10
 
 
+@pytest.mark.gpu
+def test_one_ciphertext_of_a_large_ring_takes_the_products_three_steps(rng):
+    params = insecure(21, 16, scale_bits=58, dnum=9)
+    launches = launches_of_a_multiply(params, "gpu", 1, rng, klss_block=10)
+    assert launches == 8 or card_of("gpu").shared_memory < 227 << 10
+
+
 @pytest.mark.parametrize("target", ["emulator", GPU])
 def test_the_most_digits_and_a_block_of_more_primes_than_warps(target, rng):
     params = insecure(17, scale_bits=30, dnum=12)
