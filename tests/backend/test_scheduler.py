@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from support import insecure, on_host
-from support.twins import seeded_context
+from support.twins import card_of, seeded_context
 
 import fhe_gpu as fhe
 from fhe_gpu.backend.graph import slicing
@@ -73,6 +73,8 @@ def test_independent_switches_with_one_key_become_a_batch(target, scheduler, rng
 @pytest.mark.parametrize("target", TARGETS[1:])
 def test_so_do_those_of_klss(target, rng):
     ctx = replaying(target, insecure(1), keyswitch="klss")
+    if card_of(target).shared_memory < 99 << 10:
+        pytest.skip("KLSS takes separate kernels in so little shared memory")
     inputs = [ctx.encrypt(rng.random(8)) for _ in "xy"]
     assert switches(replayed(ctx, lambda *xs: [(x + 1).rotate(1) + x for x in xs], *inputs)) == [2]
 
