@@ -58,8 +58,9 @@ def rounding_noise(params: Parameters, slots: int) -> float:
     return _deviation(params.scale_bits, params.log_n, slots) * math.sqrt(params.parties)
 
 
-def bootstrap_passes(params: Parameters) -> int:
-    return 1 + (params.scale_bits >= TWO_PASS_SCALE_BITS)
+def bootstrap_passes(params: Parameters, bits: int | None = None) -> int:
+    """``bits`` are those that a bootstrap must keep, if not all that it can."""
+    return 1 + (params.scale_bits >= TWO_PASS_SCALE_BITS and bits is None)
 
 
 def bootstrap_error(params: Parameters) -> float:

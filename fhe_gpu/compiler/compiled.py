@@ -100,7 +100,7 @@ class Compiled:
 
     def can_spare(self, bits: int) -> bool:
         """Whether it has bootstraps that keep more than so many, and could keep fewer."""
-        if not self.checkpoints or bootstrap_passes(self.params) > 1:
+        if not self.checkpoints:
             return False
         return chain_of(self.params, Variant(self.bootstrap_slots, self.slim)).error < 2.0**-bits
 

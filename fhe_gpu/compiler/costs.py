@@ -109,6 +109,7 @@ def estimated_seconds(params: Parameters, step: Step, level: int) -> float:
         slots, slim, end, bits = step.detail.kind
         share = 1 if end is None else bootstrap_shares(params, slim)[end]
         share *= 1 - _A_BIT_LESS * (MOST_BITS - (bits or MOST_BITS))
+        share *= bootstrap_passes(params, bits) / bootstrap_passes(params)
         return float(share * bootstrap_seconds(params, slots, step.vectors, step.is_complex))
     return float(step_seconds(params, step)[level])
 

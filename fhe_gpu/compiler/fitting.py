@@ -21,8 +21,6 @@ def fitted(
     schedule: Schedule, params: Parameters, outputs: Mapping[int, int], bits: int | None
 ) -> Schedule:
     """``outputs`` has the level of each, by its step. ``bits`` is for the large tensors."""
-    if bootstrap_passes(params) > 1:
-        return schedule
     steps, wanted = list(schedule.circuit.steps), _wanted(schedule, params, outputs)
     places = [i for i, step in enumerate(steps) if step.op == "bootstrap"]
 
@@ -30,12 +28,14 @@ def fitted(
         return bits is not None and steps[i].detail.is_large
 
     for is_coarse, group in itertools.groupby(sorted(places, key=has_few_bits), has_few_bits):
-        members = list(group)
+        members, kept = list(group), bits if is_coarse else None
+        if bootstrap_passes(params, kept) > 1:
+            continue
         most = _MOST_LEVELS if is_coarse or bits is None else 1
         ends = _ends(params, [(steps[i], wanted[i]) for i in members], most)
         for i in members:
             level = min(end for end in ends if end >= wanted[i])
-            kind = steps[i].detail.kind._replace(level=level, bits=bits if is_coarse else None)
+            kind = steps[i].detail.kind._replace(level=level, bits=kept)
             steps[i] = steps[i]._replace(detail=steps[i].detail._replace(kind=kind))
     return schedule._replace(circuit=schedule.circuit._replace(steps=steps))
 

@@ -35,8 +35,9 @@ class Machine:
         if kind == Kind(kind.slots, level=self.params.depth):
             kind = Kind(kind.slots)
         if kind not in self._bootstrappers:
+            passes = bootstrap_passes(self.params, kind.bits)
             self._bootstrappers[kind] = Bootstrapper(
-                context_of(self.evaluator), **kind._asdict(), passes=bootstrap_passes(self.params)
+                context_of(self.evaluator), **kind._asdict(), passes=passes
             )
         return self._bootstrappers[kind]
 

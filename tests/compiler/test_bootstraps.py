@@ -69,7 +69,8 @@ def kinds_of(program):
     return [step.detail.kind for step in program._compiled.schedule.bootstraps]
 
 
-def test_a_network_fits_its_bootstraps_and_keeps_them_in_its_file(device):
+@pytest.mark.parametrize("scale_bits", [40, 50])
+def test_a_network_fits_its_bootstraps_and_keeps_them_in_its_file(scale_bits, device):
     torch = pytest.importorskip("torch")
     from support.models import compiled
 
@@ -78,13 +79,14 @@ def test_a_network_fits_its_bootstraps_and_keeps_them_in_its_file(device):
             *[m for _ in range(3) for m in (torch.nn.Linear(8, 8), torch.nn.ReLU())]
         )
 
-    net, batch, expected = compiled(relus, (8,), pack=64, parameters=insecure(9, bootstrap=True))
+    params = insecure(9, scale_bits=scale_bits, bootstrap=True)
+    net, batch, expected = compiled(relus, (8,), pack=64, parameters=params)
     file = io.BytesIO()
     net.save(file)
     loaded = fhe.load(io.BytesIO(file.getvalue()), allow_insecure=True)
     kinds = kinds_of(net)
     assert kinds_of(loaded) == kinds
-    assert all(kind.slim and kind.bits < 20 for kind in kinds)
+    assert all(kind.slim == (scale_bits == 40) and kind.bits < 20 for kind in kinds)
     assert 1 < len(set(kinds)) <= 3
     ctx = fhe.Context(net.parameters, device)
     found = ctx.keygen(net).decrypt(loaded(loaded.encrypt(ctx, batch)))
