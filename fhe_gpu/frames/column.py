@@ -104,8 +104,9 @@ class EncryptedColumn(Labelled, Reducing):
         return self._having(elementwise.negated(self._cells))
 
     def __pow__(self, exponent: float) -> EncryptedColumn:
-        whole = isinstance(exponent, int)
-        return self._having(elementwise.mapped(lambda x: x**exponent, self._cells, whole))
+        cells = elementwise.mapped(lambda x: x**exponent, self._cells, isinstance(exponent, int))
+        # In pandas, even a missing entry to the power 0 is 1.
+        return self._having(cells if exponent else cells._replace(present=None, zeroed=True))
 
     def __abs__(self) -> EncryptedColumn:
         return self._having(elementwise.mapped(abs, self._cells))

@@ -32,6 +32,7 @@ SHALLOW = {
     "cov with itself": lambda t: t.income.cov(t.income, ddof=0),
     "arithmetic": lambda t: t.income / 12 - 3 * t.age + 1,
     "product": lambda t: (t.weight * t.age**2).mean(),
+    "power 0": lambda t: (t.visits**0).sum(),
     "nullable": lambda t: 10 - t.visits * t.age,
     "plain entries": lambda t: t.weight * np.arange(61) + pd.Series(np.ones(61)),
     "from the left": lambda t: np.arange(61) - t.age,
