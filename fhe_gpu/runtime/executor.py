@@ -32,7 +32,7 @@ class Executor:
         bootstrapper: of each kind.
         items: of a batch that the schedule is applied to, with vector v of item i at v * items + i.
         given: makes the plain operands that are only known now.
-        may_descend: results may have fewer levels than the schedule says, to meet the keys.
+        may_adapt: to meet the keys, results may have fewer levels, and bootstraps more slots.
     """
 
     def __init__(
@@ -42,11 +42,11 @@ class Executor:
         weights: Weights,
         items: int = 1,
         given: Mapping[str, Callable[[], Array]] | None = None,
-        may_descend: bool = False,
+        may_adapt: bool = False,
     ) -> None:
         self._evaluator, self._bootstrapper = evaluator, bootstrapper
         self._weights, self._items, self._given = weights, items, given or {}
-        self._may_descend = may_descend
+        self._may_adapt = may_adapt
         self.alarms: list[Alarm] = []  # of what it has run
 
     def run(self, schedule: Schedule, inputs: Sequence[Ciphertext], what: str) -> list[Ciphertext]:
@@ -68,13 +68,17 @@ class Executor:
         return [_at(values[i], None) for i in outputs]
 
     def _with_its_keys(self, step: Step, x: Ciphertext, *others: Ciphertext) -> Ciphertext:
-        """An array can have more levels left than a plan foresaw when it chose the keys' own."""
+        """An array can have more levels left, or fewer slots, than its keys were made for."""
         try:
             return self.apply(step, x, *others)
         except MissingKeyError:
+            slots = self._evaluator.params.slots
+            if self._may_adapt and step.op == "bootstrap" and step.detail.kind.slots < slots:
+                widest = step.detail.kind._replace(slots=slots)
+                return self._bootstrapper(widest)(x, step.detail.bound)
             levels = (key.level for key in self._evaluator.keys.rotations.values())
             lower = [level for level in levels if step.levels <= level < x.level]
-            if not (self._may_descend and lower and step.op in ("rotate", "linear")):
+            if not (self._may_adapt and lower and step.op in ("rotate", "linear")):
                 raise
         return self._with_its_keys(step, x.at_level(max(lower)))
 

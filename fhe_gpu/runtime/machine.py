@@ -65,7 +65,7 @@ class Machine:
     ) -> tuple[list[Ciphertext], list[Alarm]]:
         """Inputs may be of other contexts of the same key set."""
         executor, own = (
-            self.executor(may_descend=True),
+            self.executor(may_adapt=True),
             [adopted(x, self.evaluator) for x in inputs],
         )
         return executor.run(schedule, own, what), executor.alarms

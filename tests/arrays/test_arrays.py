@@ -170,6 +170,15 @@ def test_reprs(ctx):
             assert fact in text
 
 
+def test_the_keys_of_a_full_bootstrap_serve_a_quarter_of_the_slots(device, rng):
+    ctx = fhe.Context(insecure(3, bootstrap=True), device)
+    secret, values = ctx.keygen(fhe.Bootstrapper(ctx)), rng.uniform(-1, 1, ctx.slots // 4)
+    x = fhe.array(ctx, values)
+    for _ in range(4):
+        x = x * x
+    assert precision_bits(secret.decrypt(x), values**16) > 15
+
+
 def test_arrays_bootstrap_by_themselves_with_the_default_keys(device, rng):
     ctx = fhe.Context(insecure(3, bootstrap=True), device)
     secret, values = ctx.keygen(), rng.uniform(10, 90, (3, 20))
